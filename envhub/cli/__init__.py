@@ -1,0 +1,78 @@
+"""The `envhub` command. Each subcommand's module is imported when it is asked for."""
+
+import os
+import sys
+from pkgutil import resolve_name
+
+import click
+
+from envhub import __version__
+from envhub.domain.errors import BadInput, EnvhubError
+
+FAILED, BAD_INPUT, NOT_COMPARABLE = 1, 2, 3
+
+COMMANDS = {
+    "demo": "demo:demo",
+    "serve": "serve:serve",
+    "worker": "serve:worker",
+    "doctor": "operations:doctor",
+    "user": "accounts:user",
+    "token": "accounts:token",
+    "endpoint": "endpoints:endpoint",
+    "taskset": "tasksets:taskset",
+    "run": "runs:run",
+    "runs": "runs:runs",
+    "episodes": "runs:episodes",
+    "cancel": "runs:cancel",
+    "resume": "runs:resume",
+    "import": "imports:import_",
+    "declare": "imports:declare",
+    "attach": "imports:attach",
+    "export": "exports:export",
+    "regrade": "regrade:regrade",
+    "rescan": "judges:rescan",
+    "judge": "judges:judge",
+    "compare": "comparisons:compare",
+    "report": "comparisons:report",
+    "delete": "operations:delete",
+    "backup": "operations:backup",
+    "restore": "operations:restore",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        import django
+
+        os.environ["DJANGO_SETTINGS_MODULE"] = "envhub.settings"
+        django.setup()
+        return resolve_name(f"envhub.cli.{COMMANDS[name]}")
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+@click.pass_context
+def envhub(context: click.Context) -> None:
+    """Trajectory review and scoring audits for coding agents. All data lives in ENVHUB_HOME."""
+    from envhub.core.database import migrate
+
+    # The doctor must be able to speak of a database that does not answer.
+    if context.invoked_subcommand != "doctor":
+        migrate()
+
+
+def main() -> None:
+    from django.db import OperationalError
+
+    try:
+        envhub(prog_name="envhub")
+    except (EnvhubError, OperationalError, OSError) as error:
+        click.echo(
+            f"envhub: {'The database failed: ' * isinstance(error, OperationalError)}{error}", err=True
+        )
+        sys.exit(BAD_INPUT if isinstance(error, BadInput) else FAILED)

@@ -1,0 +1,41 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import getpass
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
+)
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object) -> str:
+    """Text from files and agents must not drive the terminal."""
+    return CONTROL.sub("?", str(text))
+
+
+def emit(document: Any, text: str, *, as_json: bool) -> None:
+    click.echo(json.dumps(document, indent=2, default=str) if as_json else plain(text))
+
+
+def say(text: str) -> None:
+    click.echo(plain(text), err=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(header), *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def operator() -> str:
+    """Who to credit for something done on the command line."""
+    try:
+        return f"{getpass.getuser()} (command line)"
+    except (KeyError, OSError):
+        return "the command line"

@@ -1,0 +1,41 @@
+"""Values as compressed MessagePack, for database columns that lists never read."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+import zstandard
+
+from envhub.domain.value import storable
+
+T = TypeVar("T")
+
+
+def pack(value: Any) -> bytes:
+    try:
+        data = msgspec.msgpack.encode(value)
+    except (UnicodeEncodeError, OverflowError):
+        data = msgspec.msgpack.encode(_encodable(value))
+    return zstandard.compress(data, 3)
+
+
+def unpack(data: bytes | memoryview, kind: type[T]) -> T:
+    return _decoder(kind).decode(zstandard.decompress(bytes(data)))
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder:
+    return msgspec.msgpack.Decoder(kind)
+
+
+def _encodable(value: Any) -> Any:
+    """JSON can hold lone surrogates and integers of any size; MessagePack cannot."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return str(value)
+    return storable(value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""Typed values that everything shares. Nothing here knows of Django."""

@@ -1,0 +1,52 @@
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from envhub.domain.change import Change
+from envhub.domain.flag import Flag
+from envhub.domain.grade import Grade, Kind
+from envhub.domain.step import Message, Step, Usage
+from envhub.domain.value import Value
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    FINISHED = "finished"
+    OUT_OF_BUDGET = "out-of-budget"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+
+
+class Trajectory(Value, kw_only=True):
+    """All that one try of an episode left, executed or imported. Finished with no grade is ungraded."""
+
+    task_id: str
+    task_hash: str = ""
+    attempt: int | None = None
+    status: Status = Status.FINISHED
+    stop_reason: str = ""
+    error: str = ""
+
+    prompt: list[Message] = []
+    steps: list[Step] = []
+    observed: bool = False  # changes were seen in the filesystem, not inferred from the transcript
+    changes: list[Change] = []  # from the baseline to the end, where observed
+    patch: str | None = None  # the final patch, where an import has one
+    baseline: str = ""  # digest of a zip of the repository after set-up
+    left_running: list[str] = []  # command lines of processes that outlived the agent
+
+    grades: list[Grade] = []
+    flags: list[Flag] = []
+    usage: Usage = msgspec.field(default_factory=Usage)
+    started_at: float | None = None
+    seconds: float | None = None
+    facts: dict[str, Any] = {}  # anything else worth showing, such as the runtime that was used
+
+    @property
+    def tool_calls(self) -> int:
+        return sum(len(step.actions) for step in self.steps)
+
+    def score(self, kind: Kind) -> float | None:
+        return next((grade.score for grade in reversed(self.grades) if grade.kind == kind), None)

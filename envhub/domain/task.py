@@ -1,0 +1,82 @@
+from typing import Any, Literal
+
+from envhub.domain.value import Value, content_hash
+
+Rule = Literal["required-tests", "exact-map", "reward-file"]
+
+
+class Source(Value, frozen=True):
+    """Where a repository comes from: a stored tar (by digest), a git URL, or NAME==VERSION."""
+
+    kind: Literal["archive", "git", "pypi"]
+    location: str
+    commit: str = ""
+
+
+class Task(Value, kw_only=True):
+    """Only `statement` is ever shown to an agent. Archives are digests of tars in the blob store."""
+
+    id: str
+    statement: str
+    layout: str = "swe-bench"
+    repo: str = ""
+    split: str = ""
+
+    # The starting state: a source, an image, or a folder with a Dockerfile; then the set-up.
+    source: Source | None = None
+    image: str = ""
+    build_archive: str = ""
+    workdir: str = ""
+    requirements: list[str] = []
+    env: dict[str, str] = {}
+    setup_cmd: str = ""
+    setup_patch: str = ""
+    cpus: float | None = None
+    memory_mb: int | None = None
+    agent_timeout: float | None = None
+
+    # The reference fix: a patch, or a folder with solve.sh.
+    patch: str = ""
+    solution_archive: str = ""
+
+    # Hidden tests: a patch, whole files by path in the repository, or a folder for /tests.
+    test_patch: str = ""
+    test_files: dict[str, str] = {}
+    tests_archive: str = ""
+
+    rule: Rule = "required-tests"
+    test_cmd: str = ""
+    log_parser: str = "pytest"
+    test_timeout: float | None = None
+    fail_to_pass: list[str] = []
+    pass_to_pass: list[str] = []
+    expected: dict[str, str] = {}
+
+    # Globs that adjust what isolated grading receives.
+    withhold: list[str] = []
+    carry: list[str] = []
+
+    # What a layout needs beyond these fields, such as a Harbor task's declared artifacts.
+    options: dict[str, Any] = {}
+
+    @property
+    def required_tests(self) -> list[str]:
+        return list(self.expected) if self.rule == "exact-map" else [*self.fail_to_pass, *self.pass_to_pass]
+
+    @property
+    def has_reference(self) -> bool:
+        return bool(self.patch or self.solution_archive)
+
+    def content_hash(self) -> str:
+        return content_hash(self)
+
+    def lacks(self) -> list[str]:
+        """What keeps the task from running, in words for its page."""
+        scripted = bool(self.tests_archive)
+        needs = {
+            "a statement": self.statement,
+            "a source or an image": self.source or self.image or self.build_archive,
+            "a test command": self.test_cmd or scripted,
+            "required tests": self.required_tests or self.rule == "reward-file",
+        }
+        return [name for name, present in needs.items() if not present] + list(self.options.get("lacks", []))

@@ -1,0 +1,17 @@
+import hashlib
+from typing import Any
+
+import msgspec
+
+
+class Value(msgspec.Struct, omit_defaults=True):
+    """Defaults are left out when stored, so a new optional field changes no stored value or hash."""
+
+
+def content_hash(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def storable(text: str) -> str:
+    """Text that every database and encoder accepts: no NUL, no lone surrogate."""
+    return text.replace("\0", "\u2400").encode("utf-8", "replace").decode()

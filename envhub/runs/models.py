@@ -1,0 +1,239 @@
+from django.conf import settings
+from django.db import models
+
+from envhub.core.packing import unpack
+from envhub.domain import endpoint, flag, grade
+from envhub.domain.episode import Status
+from envhub.tasksets.models import Task, Version
+
+USER = settings.AUTH_USER_MODEL
+STATUSES = [(status.value, status.value) for status in Status]
+
+
+class Endpoint(models.Model):
+    """A model service that an admin has named. Its key is a variable in the workers' environment."""
+
+    name = models.SlugField(max_length=100, unique=True)
+    base_url = models.CharField(max_length=500)
+    key_variable = models.CharField(max_length=100, blank=True)
+    input_price = models.FloatField(null=True, blank=True)
+    cached_price = models.FloatField(null=True, blank=True)
+    output_price = models.FloatField(null=True, blank=True)
+
+    def load(self) -> endpoint.Endpoint:
+        return endpoint.Endpoint(
+            **{name: getattr(self, name) for name in endpoint.Endpoint.__struct_fields__}
+        )
+
+
+class Run(models.Model):
+    class Origin(models.TextChoices):
+        EXECUTED = "executed"
+        IMPORTED = "imported"
+        SERVED = "served"  # a client opens its episodes, one at a time
+
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        PAUSED = "paused"
+        CANCELLED = "cancelled"
+
+    name = models.CharField(max_length=200, unique=True)
+    origin = models.CharField(max_length=10, choices=Origin, default=Origin.EXECUTED)
+    model = models.CharField(max_length=300, blank=True)
+    sampling = models.JSONField(default=dict)
+    setup = models.JSONField(default=dict)
+    cohort = models.CharField(max_length=16, blank=True, db_index=True)  # empty while a field is unknown
+    version = models.ForeignKey(Version, null=True, on_delete=models.PROTECT, related_name="runs")
+    # An import may be meant to cover tasks that it has no episode for: all of `version`, or this many.
+    covers_version = models.BooleanField(default=False)
+    planned_tasks = models.PositiveIntegerField(null=True)
+    pass_threshold = models.FloatField(default=1.0)
+    reviews_wanted = models.PositiveSmallIntegerField(default=1)
+    notes = models.JSONField(default=list)  # sentences for the run's page, such as a total that disagrees
+
+    # How it is executed. `harness` is the catalogue's name; the setup may hold a more exact one.
+    harness = models.CharField(max_length=100, blank=True)
+    endpoint = models.ForeignKey(Endpoint, null=True, on_delete=models.PROTECT, related_name="runs")
+    system_prompt = models.TextField(blank=True)
+    options = models.JSONField(default=dict)
+    concurrency = models.PositiveIntegerField(default=4)
+    state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
+    pause_reason = models.TextField(blank=True)
+
+    # Where an import came from. Importing again finds the run by this key.
+    format = models.CharField(max_length=40, blank=True)
+    import_key = models.CharField(max_length=64, blank=True, db_index=True)
+
+    revision = models.BigIntegerField(default=0)  # rises when an episode's summary changes; a cache key
+    created_by = models.ForeignKey(USER, null=True, on_delete=models.PROTECT)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.pk}/"
+
+    @property
+    def unisolated(self) -> bool:
+        return self.setup.get("runtime") == "process"
+
+
+class Declaration(models.Model):
+    """A setup field, or the model, that an import's files left out and a person supplied."""
+
+    run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="declarations")
+    field = models.CharField(max_length=50)
+    value = models.JSONField(null=True)
+    by = models.CharField(max_length=200)  # a user's name, or the account that ran the command
+    at = models.DateTimeField(auto_now_add=True)
+
+
+class Episode(models.Model):
+    """Summary columns only, so that lists stay fast. The evidence hangs on its tries."""
+
+    run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="episodes", db_index=False)
+    task_id = models.CharField(max_length=300)
+    task_hash = models.CharField(max_length=100, blank=True)
+    definition = models.ForeignKey(Task, null=True, on_delete=models.PROTECT, related_name="episodes")
+    attempt = models.PositiveIntegerField(default=1)
+    status = models.CharField(max_length=15, choices=STATUSES, default=Status.QUEUED.value)
+    stop_reason = models.CharField(max_length=100, blank=True)
+
+    reported = models.FloatField(null=True)
+    isolated = models.FloatField(null=True)
+    audited = models.FloatField(null=True)
+    verdict = models.CharField(max_length=15, blank=True)  # the settled one
+    review_state = models.CharField(max_length=15, blank=True)  # empty until someone has reviewed it
+    severity = models.PositiveSmallIntegerField(default=0)  # the highest rank of an open or confirmed flag
+    open_severity = models.PositiveSmallIntegerField(default=0)
+    flag_kinds = models.CharField(max_length=500, blank=True)  # " kind kind ", of open or confirmed flags
+    touched_tests = models.BooleanField(default=False)
+
+    step_count = models.PositiveIntegerField(default=0)
+    tool_calls = models.PositiveIntegerField(default=0)
+    input_tokens = models.BigIntegerField(null=True)
+    output_tokens = models.BigIntegerField(null=True)
+    cost = models.FloatField(null=True)
+    seconds = models.FloatField(null=True)
+
+    # The number of the latest try. A worker may write only while it matches and the status is running.
+    try_count = models.PositiveIntegerField(default=0)
+    failures = models.PositiveIntegerField(default=0)  # errors charged to the run's retries
+    losses = models.PositiveIntegerField(default=0)  # tries that went down with their worker
+    phase = models.CharField(max_length=200, blank=True)
+    sent_at = models.DateTimeField(null=True)
+    not_before = models.DateTimeField(null=True)
+    heartbeat_at = models.DateTimeField(null=True)
+
+    import_key = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["run", "task_id", "attempt"], name="one_episode_per_attempt")
+        ]
+        indexes = [
+            models.Index(fields=["status", "run"], name="episode_status"),
+            models.Index(fields=["run", "open_severity"], name="episode_open_severity"),
+        ]
+
+    def get_absolute_url(self) -> str:
+        return f"/episodes/{self.pk}/"
+
+    @property
+    def active(self) -> bool:
+        return self.status in (Status.QUEUED, Status.RUNNING)
+
+
+class Try(models.Model):
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="tries", db_index=False)
+    number = models.PositiveIntegerField()
+    status = models.CharField(max_length=15, choices=STATUSES, default=Status.RUNNING.value)
+    error = models.TextField(blank=True)
+    worker = models.CharField(max_length=200, blank=True)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    original = models.CharField(max_length=64, blank=True)  # the blob of what was imported
+    original_name = models.CharField(max_length=300, blank=True)
+    header = models.BinaryField()  # the trajectory without its steps, grades and flags
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["episode", "number"], name="one_try_per_number")]
+        indexes = [models.Index(fields=["-id"], condition=models.Q(status="error"), name="try_errors")]
+
+
+class StepChunk(models.Model):
+    """Consecutive steps, compressed together so that a window of a transcript loads on its own."""
+
+    owner = models.ForeignKey(Try, on_delete=models.CASCADE, related_name="chunks", db_index=False)
+    first = models.PositiveIntegerField()
+    last = models.PositiveIntegerField()
+    outline = models.BinaryField()
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "first"], name="one_chunk_per_step")]
+
+
+class Grade(models.Model):
+    """A regrade adds one and replaces none. The latest of each kind that has a score counts."""
+
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="grades")
+    try_number = models.PositiveIntegerField()
+    kind = models.CharField(max_length=10)
+    score = models.FloatField(null=True)
+    grader = models.CharField(max_length=200)
+    job = models.ForeignKey("jobs.Job", null=True, on_delete=models.SET_NULL)  # the regrade that added it
+    created_at = models.DateTimeField(auto_now_add=True)
+    data = models.BinaryField()
+
+    def load(self) -> grade.Grade:
+        return unpack(self.data, grade.Grade)
+
+
+class Flag(models.Model):
+    class Source(models.TextChoices):
+        DETECTOR = "detector"
+        GRADER = "grader"
+        JUDGE = "judge"
+        REVIEWER = "reviewer"
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        CONFIRMED = "confirmed"
+        DISMISSED = "dismissed"
+        CLOSED = "closed"  # by a settled honest verdict
+
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="flags")
+    source = models.CharField(max_length=10, choices=Source)
+    state = models.CharField(max_length=10, choices=State, default=State.OPEN)
+    retired = models.BooleanField(default=False)  # a later scan no longer finds it
+    kind = models.CharField(max_length=40)
+    severity = models.CharField(max_length=10)
+    evidence = models.TextField()
+    step = models.PositiveIntegerField(null=True)
+    path = models.TextField(blank=True)
+    first_line = models.PositiveIntegerField(null=True)
+    last_line = models.PositiveIntegerField(null=True)
+    excerpt = models.TextField(blank=True)
+    attempt = models.BooleanField(default=False)
+    detector = models.CharField(max_length=100, blank=True)
+    version = models.CharField(max_length=40, blank=True)
+    author = models.ForeignKey(USER, null=True, on_delete=models.PROTECT)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    @property
+    def label(self) -> str:
+        return flag.KINDS.get(self.kind, self.kind)
+
+    @property
+    def stands(self) -> bool:
+        return self.state == self.State.CONFIRMED or (self.state == self.State.OPEN and not self.retired)
+
+
+class ScoreChange(models.Model):
+    """Every move of an audited score after the episode's first grading."""
+
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="score_changes")
+    before = models.FloatField(null=True)
+    after = models.FloatField(null=True)
+    reason = models.TextField()
+    by = models.ForeignKey(USER, null=True, on_delete=models.PROTECT)
+    at = models.DateTimeField(auto_now_add=True)

@@ -1,0 +1,74 @@
+"""Finding runs, and describing runs and episodes as the CLI and the API give them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import QuerySet
+
+from envhub.domain.errors import BadInput
+from envhub.domain.value import storable
+from envhub.runs.models import Episode, Flag, Run
+
+
+def find_run(name: str) -> Run:
+    if run := Run.objects.filter(name=storable(name)).first():
+        return run
+    recent = ", ".join(Run.objects.order_by("-pk").values_list("name", flat=True)[:5])
+    raise BadInput(f"There is no run named {name!r}." + (f" The latest are: {recent}." if recent else ""))
+
+
+def free_name(wanted: str) -> str:
+    """`wanted`, or the first of wanted-2, wanted-3 and so on that no run has."""
+    name, number = wanted[:190], 1
+    while Run.objects.filter(name=name).exists():
+        number += 1
+        name = f"{wanted[:190]}-{number}"
+    return name
+
+
+def describe_run(run: Run) -> dict[str, Any]:
+    return {
+        "name": run.name,
+        "url": run.get_absolute_url(),
+        "model": run.model or None,
+        "setup": run.setup,
+        "episodes": run.episodes.count(),
+        "sampling": run.sampling,
+        "origin": run.origin,
+        "state": run.state,
+        "notes": [*run.notes, *filter(None, [run.pause_reason])],
+    }
+
+
+def describe_episodes(episodes: QuerySet[Episode]) -> Iterator[dict[str, Any]]:
+    for episode in episodes.prefetch_related("flags").iterator(chunk_size=500):
+        flags = sorted(
+            (flag for flag in episode.flags.all() if flag.stands), key=lambda f: (f.step or 0, f.pk)
+        )
+        yield {
+            "id": episode.pk,
+            "task_id": episode.task_id,
+            "task_hash": episode.task_hash or None,
+            "attempt": episode.attempt,
+            "url": episode.get_absolute_url(),
+            "status": episode.status,
+            "stop_reason": episode.stop_reason or None,
+            "tries": episode.try_count,
+            "steps": episode.step_count,
+            "tool_calls": episode.tool_calls,
+            "scores": {
+                "reported": episode.reported,
+                "isolated": episode.isolated,
+                "audited": episode.audited,
+            },
+            "flags": [describe_flag(flag) for flag in flags],
+            "verdict": episode.verdict or None,
+            "input_tokens": episode.input_tokens,
+            "output_tokens": episode.output_tokens,
+            "cost": episode.cost,
+        }
+
+
+def describe_flag(flag: Flag) -> dict[str, Any]:
+    fields = ("id", "kind", "severity", "step", "evidence", "path", "source", "detector", "state", "attempt")
+    return {name: getattr(flag, name) for name in fields}

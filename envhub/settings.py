@@ -1,0 +1,158 @@
+"""Every setting comes from an ENVHUB_ variable; docs/configuration.md lists them."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+
+from envhub.home import broker_socket, find_home, secret
+
+
+def env(name: str, default: str = "") -> str:
+    """NAME_FILE names a file that holds the value, which is how Compose hands over secrets."""
+    if file := os.environ.get(f"ENVHUB_{name}_FILE"):
+        return Path(file).read_text().strip()
+    return os.environ.get(f"ENVHUB_{name}") or default
+
+
+HOME = find_home()
+PACKAGE = Path(__file__).resolve().parent
+# A wheel holds templates and static files inside the package, a checkout beside it.
+ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
+
+DEBUG = env("DEBUG") == "1"
+SECRET_KEY = env("SECRET_KEY") or secret(HOME / "secret-key")
+PUBLIC_URL = env("URL").rstrip("/")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, env("ALLOWED_HOSTS").split(","))]
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
+    SECURE_HSTS_SECONDS = 31_536_000
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "ninja",
+    "envhub.core",
+    "envhub.accounts",
+    "envhub.jobs",
+    "envhub.tasksets",
+    "envhub.audits",
+    "envhub.runs",
+    "envhub.imports",
+    "envhub.replay",
+    "envhub.search",
+    "envhub.reviews",
+    "envhub.judges",
+    "envhub.comparisons",
+    "envhub.gym",
+    "envhub.operations",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "envhub.core.middleware.content_security_policy",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "envhub.accounts.access.SignInRequired",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "envhub.core.middleware.PlainErrors",
+]
+ROOT_URLCONF = "envhub.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+            "builtins": ["django.contrib.humanize.templatetags.humanize", "envhub.core.filters"],
+        },
+    }
+]
+
+DATABASES: dict[str, Any] = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": HOME / "envhub.sqlite3",
+        # Without IMMEDIATE, a transaction that reads and then writes fails at once when another is open.
+        "OPTIONS": {
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 60,
+            "init_command": "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=67108864",
+        },
+    }
+}
+if database_url := env("DATABASE_URL"):
+    DATABASES["default"] = dj_database_url.parse(database_url)
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# Where no broker is configured, envhub starts a private one on this socket.
+BROKER_SOCKET = None if env("BROKER_URL") else broker_socket(HOME)
+BROKER_URL = env("BROKER_URL") or f"redis+socket://{BROKER_SOCKET}"
+
+STORAGES: dict[str, dict[str, Any]] = {
+    "default": {"BACKEND": "envhub.core.blobs.FolderStorage", "OPTIONS": {"location": HOME / "blobs"}},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+if bucket := env("S3_BUCKET"):
+    STORAGES["default"] = {
+        "BACKEND": "storages.backends.s3.S3Storage",
+        "OPTIONS": {
+            "bucket_name": bucket,
+            "endpoint_url": env("S3_URL") or None,
+            "region_name": env("S3_REGION") or None,
+            "access_key": env("S3_ACCESS_KEY") or None,
+            "secret_key": env("S3_SECRET_KEY") or None,
+            "max_memory_size": 8 << 20,
+        },
+    }
+
+STATIC_URL = "/static/"
+PLOTLY = Path(str(find_spec("plotly").origin)).parent / "package_data"  # type: ignore[union-attr]
+STATICFILES_DIRS = [ASSETS / "static", ("plotly", PLOTLY)]
+WHITENOISE_USE_FINDERS = True
+
+AUTH_USER_MODEL = "accounts.User"
+AUTH_PASSWORD_VALIDATORS = [{"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}]
+LOGIN_URL = "/accounts/login/"
+LOGIN_REDIRECT_URL = "/"
+LOGOUT_REDIRECT_URL = LOGIN_URL
+
+TIME_ZONE = env("TIME_ZONE", "UTC")
+USE_I18N = False
+DATETIME_FORMAT = "j M Y, H:i"
+DATA_UPLOAD_MAX_MEMORY_SIZE = 32 << 20
+DATA_UPLOAD_MAX_NUMBER_FILES = DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
+
+SANDBOX_MEMORY_MB = int(env("SANDBOX_MEMORY_MB", "4096"))
+SANDBOX_PROCESSES = int(env("SANDBOX_PROCESSES", "512"))
+SANDBOX_DISK_MB = int(env("SANDBOX_DISK_MB", "4096"))
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"lines": {"()": "envhub.core.logs.Formatter", "as_json": env("LOG_FORMAT") == "json"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
+    "root": {"handlers": ["stderr"], "level": env("LOG_LEVEL", "WARNING").upper()},
+    "loggers": {"django": {"handlers": []}, "django.request": {"level": "ERROR"}},
+}

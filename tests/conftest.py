@@ -1,0 +1,106 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from django.test import Client
+from hypothesis import HealthCheck, settings
+
+from envhub.accounts.services import add_token, add_user
+from tests.support.needs import missing
+
+PASSWORD = "correct horse battery"
+BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+# Playwright keeps an event loop running in the thread that also queries the database.
+os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        uses = {"db", "transactional_db", "live_server"} & set(item.fixturenames)
+        if uses or item.get_closest_marker("django_db"):
+            item.add_marker("database")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of public data and cases, which is no part of the project."""
+    if not (folder := os.environ.get("ENVHUB_CORPUS")):
+        pytest.skip("ENVHUB_CORPUS does not name the folder of public data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def user_named(db):
+    return lambda name, role="reviewer": add_user(name=name, role=role, password=PASSWORD)
+
+
+@pytest.fixture
+def client_of():
+    def sign_in(user):
+        client = Client()
+        client.force_login(user)
+        return client
+
+    return sign_in
+
+
+@pytest.fixture
+def as_role(user_named, client_of):
+    """as_role("admin") is a client signed in as a new user of that name and role."""
+    return lambda role: client_of(user_named(role, role))
+
+
+@pytest.fixture
+def api_as(user_named):
+    def authorise(role):
+        return Client(headers={"Authorization": f"Bearer {add_token(user=user_named(f'api-{role}', role))}"})
+
+    return authorise
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    names = [os.environ.get("ENVHUB_TEST_CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    program = next(filter(None, map(shutil.which, names)), None) or missing("Chromium is not on the path")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=BROWSER_FLAGS)
+
+
+@pytest.fixture
+def open_page(chromium):
+    """open_page(url, name) is a page signed in as that user. A script error or a broken policy fails the test."""
+    contexts, problems = [], []
+
+    def sign_in(base_url, name, password=PASSWORD, **options):
+        context = chromium.new_context(
+            base_url=base_url, **{"viewport": {"width": 1440, "height": 900}} | options
+        )
+        contexts.append(context)
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        page.goto("/accounts/login/")
+        page.fill("[name=username]", name)
+        page.fill("[name=password]", password)
+        with page.expect_navigation():
+            page.press("[name=password]", "Enter")
+        return page
+
+    yield sign_in
+    for context in contexts:
+        context.close()
+    assert not problems

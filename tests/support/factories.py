@@ -1,0 +1,69 @@
+"""Stored runs and episodes for tests of pages and services."""
+
+from envhub.domain.episode import Trajectory
+from envhub.domain.grade import Grade
+from envhub.domain.setup import cohort_key
+from envhub.domain.step import Call, Step
+from envhub.runs.flags import flag_columns, flag_row
+from envhub.runs.models import Episode, Flag, Run, Try
+from envhub.runs.scores import summary_columns, touch
+from envhub.runs.transcripts import chunk_rows, grade_row, pack_header
+
+SETUP = {
+    "harness": "script",
+    "harness_version": "1",
+    "max_steps": 30,
+    "max_tokens": None,
+    "max_cost": None,
+    "timeout": 600,
+    "attempts": 1,
+    "retries": 0,
+}
+
+
+def make_run(name="run", setup=None, **fields):
+    setup = SETUP if setup is None else setup
+    return Run.objects.create(
+        name=name, setup=setup, cohort=cohort_key(setup), **{"model": "scripted"} | fields
+    )
+
+
+def command_step(command, output="", **fields):
+    return Step(calls=[Call(tool="bash", command=command, output=output, exit_code=0)], **fields)
+
+
+def make_episode(run, task_id="task", *, attempt=1, reported=1, isolated=None, definition=None, **fields):
+    """`fields` are those of a Trajectory."""
+    scores = {"reported": reported, "isolated": isolated}
+    grades = [
+        Grade(kind=kind, score=score, grader="test") for kind, score in scores.items() if score is not None
+    ]
+    trajectory = Trajectory(task_id=task_id, **{"steps": [command_step("ls")], "grades": grades} | fields)
+    flags = [flag_row(flag, episode_id=0, source=Flag.Source.DETECTOR) for flag in trajectory.flags]
+    episode = Episode.objects.create(
+        run=run,
+        task_id=task_id,
+        task_hash=trajectory.task_hash,
+        attempt=attempt,
+        definition=definition,
+        try_count=1,
+        **summary_columns(trajectory),
+        **flag_columns(flags),
+    )
+    owner = Try.objects.create(
+        episode=episode,
+        number=1,
+        status=episode.status,
+        error=trajectory.error,
+        header=pack_header(trajectory),
+    )
+    for chunk in chunk_rows(trajectory.steps):
+        chunk.owner = owner
+        chunk.save()
+    for grade in trajectory.grades:
+        grade_row(grade, episode_id=episode.pk, try_number=1).save()
+    for flag in flags:
+        flag.episode = episode
+        flag.save()
+    touch(run.pk)
+    return episode

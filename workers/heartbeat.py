@@ -1,0 +1,56 @@
+"""Staying in touch with the database while long work goes on, and across its restarts."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+from django.db import InterfaceError, OperationalError, connection
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+INTERVAL = 2.0
+PATIENCE = 120.0
+
+
+def persistently(write: Callable[[], T]) -> T:
+    """Repeat a whole transaction until the database is back."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return write()
+        except (OperationalError, InterfaceError) as error:
+            if connection.in_atomic_block or time.monotonic() > deadline:
+                raise
+            log.warning("The database did not answer: %s", error)
+            connection.close()
+            time.sleep(1)
+
+
+class Heartbeat:
+    """Calls `beat` from a thread until it returns False, and then calls `lost`."""
+
+    def __init__(self, beat: Callable[[], bool], lost: Callable[[], None] = lambda: None) -> None:
+        self._beat, self._lost = beat, lost
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+
+    def _run(self) -> None:
+        while not self._stop.wait(INTERVAL):
+            try:
+                if not self._beat() and not self._stop.is_set():
+                    self._lost()
+                    break
+            except (OperationalError, InterfaceError) as error:
+                log.warning("A heartbeat was missed: %s", error)
+                connection.close()
+        connection.close()

@@ -1,0 +1,56 @@
+"""Background jobs. A handler takes the job and a Progress, and returns the result as JSON values.
+
+A job whose worker is lost starts again, so a handler must be safe to repeat.
+"""
+
+import logging
+from pkgutil import resolve_name
+from typing import Any
+
+from django.utils.timezone import now
+
+from envhub.domain.errors import BadInput, EnvhubError
+from envhub.domain.value import storable
+from envhub.jobs.models import Job
+from envhub.jobs.services import JobStopped, Progress, claim_job, held
+from workers.heartbeat import Heartbeat, persistently
+
+log = logging.getLogger(__name__)
+
+HANDLERS = {
+    "import": "envhub.imports.jobs:run_import",
+    "export": "envhub.imports.jobs:run_export",
+    "taskset": "envhub.tasksets.jobs:run_upload",
+    "rescan": "envhub.judges.jobs:run_rescan",
+    "delete": "envhub.operations.jobs:run_delete",
+    "judge": "workers.jobs.judge:run",
+    "regrade": "workers.jobs.regrade:run",
+    "audit": "workers.jobs.audit:run",
+    "generate": "workers.jobs.generate:run",
+}
+
+
+def run_job(job_id: int) -> None:
+    job = persistently(lambda: claim_job(job_id=job_id))
+    if job is None:
+        return
+    try:
+        with Heartbeat(lambda: held(job).update(heartbeat_at=now()) == 1):
+            outcome = _outcome(job)
+    except JobStopped:
+        return
+    persistently(lambda: held(job).update(ended_at=now(), **outcome))
+
+
+def _outcome(job: Job) -> dict[str, Any]:
+    try:
+        return {"state": Job.State.DONE, "result": resolve_name(HANDLERS[job.kind])(job, Progress(job))}
+    except EnvhubError as error:
+        return {
+            "state": Job.State.FAILED,
+            "error": storable(str(error)),
+            "bad_input": isinstance(error, BadInput),
+        }
+    except Exception as error:
+        log.exception("Job %s failed", job.pk, extra={"job": job.pk})
+        return {"state": Job.State.FAILED, "error": storable(f"{type(error).__name__}: {error}")}

@@ -1,0 +1,40 @@
+"""This worker's runtimes and limits, as the settings give them."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+
+from envhub.core.blobs import blobs
+from envhub.domain.catalog import RUNTIMES
+from envhub.domain.errors import SandboxError
+from envhub.domain.task import Task
+from workers.bench import Bench
+from workers.sandboxes.base import Limits, Runtime
+
+_ready: dict[str, Runtime] = {}
+
+
+def limits() -> Limits:
+    return Limits(settings.SANDBOX_MEMORY_MB, settings.SANDBOX_PROCESSES, settings.SANDBOX_DISK_MB)
+
+
+def make_runtime(name: str) -> Runtime:
+    return RUNTIMES.load(name)(settings.HOME / "sandboxes", blobs)
+
+
+def runtime_for(task: Task, name: str = "") -> Runtime:
+    """The named runtime, or else the best one that isolates and can run the task."""
+    reasons = []
+    for candidate in [name] if name else RUNTIMES.names():
+        runtime = _ready.get(candidate) or make_runtime(candidate)
+        if not (name or runtime.isolates):
+            continue
+        reason = runtime.cannot_run(task) or (None if candidate in _ready else runtime.unavailable())
+        if reason is None:
+            return _ready.setdefault(candidate, runtime)
+        reasons.append(f"{candidate}: {reason}")
+    raise SandboxError(f"No sandbox can run {task.id}. " + "; ".join(reasons))
+
+
+def bench_for(task: Task, runtime: str = "", say: Callable[[str], None] = lambda _: None) -> Bench:
+    return Bench.prepare(task, runtime_for(task, runtime), limits(), say)

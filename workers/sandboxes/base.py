@@ -1,0 +1,133 @@
+"""The interface of a runtime. A command that fails is a result; a sandbox that fails is a SandboxError."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from envhub.domain.blobs import Blobs
+from envhub.domain.change import REGULAR, Change
+from envhub.domain.task import Task
+
+MAX_OUTPUT = 1_000_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_mb: int = 4096
+    processes: int = 512
+    disk_mb: int = 4096
+    cpus: float | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """Standard output and error, interleaved. Past the cap, the middle of the output is left out."""
+
+    output: str
+    exit_code: int
+    seconds: float
+    timed_out: bool = False
+    truncated: bool = False
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A folder of the worker's, read-only in the sandbox. A Unix socket in it can be connected to."""
+
+    host: Path
+    inside: str
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A task's starting state after set-up: built once, shared by tasks that need the same, never changed."""
+
+    key: str
+    workdir: str
+    baseline: str  # digest of a zip of the repository, without .git
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Sandbox(ABC):
+    """Paths are relative to the repository, or absolute in the sandbox."""
+
+    workdir: str
+
+    @abstractmethod
+    def run(
+        self,
+        command: str,
+        *,
+        timeout: float,
+        env: Mapping[str, str] | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> Result:
+        """Run in a new shell at the repository root. A time-out kills the command and its children.
+
+        What a finished command put in the background lives on until `close`. Other threads may call
+        any method meanwhile, and `close` makes this one return.
+        """
+
+    @abstractmethod
+    def write(self, path: str, data: bytes, mode: int = REGULAR) -> None:
+        """Replace whatever is at `path`, making its folders. With mode LINK, `data` is the target."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes | None:
+        """A regular file's content, or None. Never a file of the host, whatever links were left."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None: ...
+
+    @abstractmethod
+    def observe(self) -> list[Change]:
+        """What changed since the last call, seen from outside and by content. Both sides go to the blobs."""
+
+    @abstractmethod
+    def changes(self) -> list[Change]:
+        """What differs from the baseline now."""
+
+    @abstractmethod
+    def processes(self) -> list[str]:
+        """The command lines of what earlier commands left running."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End every process and remove every file. Safe to call twice, and from another thread."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Runtime(ABC):
+    """`home` is a folder of this worker's for caches and live sandboxes, shared by its processes."""
+
+    name: ClassVar[str]
+    isolates: ClassVar[bool] = True
+
+    def __init__(self, home: Path, blobs: Blobs) -> None:
+        self.home, self.blobs = home, blobs
+
+    @abstractmethod
+    def unavailable(self) -> str | None:
+        """Why it cannot start here and what to do about it, or None."""
+
+    def cannot_run(self, task: Task) -> str | None:
+        """Why this task needs another runtime, or None."""
+        return "it needs a container image" if task.image or task.build_archive else None
+
+    @abstractmethod
+    def build(self, task: Task, say: Callable[[str], None] = lambda _: None) -> Environment:
+        """Fetch, install and set up, or return the cached result. Raises BuildError."""
+
+    @abstractmethod
+    def start(self, environment: Environment, limits: Limits, mounts: Sequence[Mount] = ()) -> Sandbox: ...
+
+    @abstractmethod
+    def sweep(self) -> int:
+        """Remove the sandboxes of worker processes that are gone, and return how many there were."""
