@@ -1,0 +1,1 @@
+"""The home page, the list of runs and the pages of one run."""

@@ -1,0 +1,50 @@
+"""Keeps the search index. An episode that is missing from it is still searched, only more slowly."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import zstandard
+
+from envhub.core.packing import pack
+from envhub.domain.episode import Trajectory
+from envhub.runs.models import Episode
+from envhub.search.document import document_of, folded
+from envhub.search.models import Entry
+from envhub.search.sieve import sieve_of
+
+BATCH = 200
+
+
+def add(pairs: Iterable[tuple[Episode, Trajectory]]) -> None:
+    """Index saved episodes, in place of whatever they had."""
+    store([(episode, entry_of(trajectory)) for episode, trajectory in pairs])
+
+
+def entry_of(trajectory: Trajectory) -> Entry:
+    """The slow half of `add`. It needs no database, so it can be done before a transaction."""
+    document = document_of(trajectory)
+    sieve = sieve_of(folded(document.text))
+    return Entry(
+        sieve_bits=8 * len(sieve),
+        sieve=sieve,
+        steps=pack(document.steps),
+        text=zstandard.compress(document.text, 1),
+    )
+
+
+def store(pairs: list[tuple[Episode, Entry]]) -> None:
+    for episode, entry in pairs:
+        entry.episode_id = episode.pk
+    Entry.objects.bulk_create(
+        [entry for _, entry in pairs],
+        batch_size=BATCH,
+        update_conflicts=True,
+        unique_fields=["episode"],
+        update_fields=["sieve_bits", "sieve", "steps", "text"],
+    )
+
+
+def remove(episode_ids: Iterable[int]) -> None:
+    remaining = iter(episode_ids)
+    while batch := list(islice(remaining, BATCH)):
+        Entry.objects.filter(pk__in=batch).delete()

@@ -1,0 +1,14 @@
+from django.db import models
+
+from envhub.runs.models import Episode
+
+
+class Entry(models.Model):
+    """The searchable text of an episode's latest try."""
+
+    episode = models.OneToOneField(Episode, primary_key=True, on_delete=models.CASCADE, related_name="entry")
+    # The sieve comes first because SQLite reads a row from its start, and most searches need no more.
+    sieve_bits = models.IntegerField()
+    sieve = models.BinaryField()
+    steps = models.BinaryField()  # the step of each passage in `text`
+    text = models.BinaryField()
