@@ -73,7 +73,7 @@ def request_of(call: Call) -> str:
 
 
 def diff_of(edit: Edit) -> str:
-    """What an editor tool was asked to do. Line numbers count from the quoted text, not from the file's top."""
+    """What an editor tool was asked to do. Its line numbers are not the file's."""
     old, new = (text if text.endswith("\n") or not text else f"{text}\n" for text in (edit.old, edit.new))
     return unified_diff(edit.path.lstrip("/"), old, new)
 
