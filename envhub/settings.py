@@ -63,6 +63,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "envhub.core.middleware.content_security_policy",
+    "envhub.core.middleware.stream_in_pieces",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -141,6 +142,7 @@ LOGOUT_REDIRECT_URL = LOGIN_URL
 TIME_ZONE = env("TIME_ZONE", "UTC")
 USE_I18N = False
 DATETIME_FORMAT = "j M Y, H:i"
+MAX_UPLOAD_BYTES = int(env("MAX_UPLOAD_MB", "20480")) << 20
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 << 20
 DATA_UPLOAD_MAX_NUMBER_FILES = DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
 

@@ -82,7 +82,7 @@ def chromium():
 
 @pytest.fixture
 def open_page(chromium):
-    """open_page(url, name) is a page signed in as that user. A script error or a broken policy fails the test."""
+    """open_page(url, name) is a page signed in as that user. A script or policy error fails the test."""
     contexts, problems = [], []
 
     def sign_in(base_url, name, password=PASSWORD, **options):

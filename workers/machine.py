@@ -36,5 +36,10 @@ def runtime_for(task: Task, name: str = "") -> Runtime:
     raise SandboxError(f"No sandbox can run {task.id}. " + "; ".join(reasons))
 
 
+def probe_runtimes() -> dict[str, str | None]:
+    """Why each runtime cannot start here, or None where it can."""
+    return {name: make_runtime(name).unavailable() for name in RUNTIMES.names()}
+
+
 def bench_for(task: Task, runtime: str = "", say: Callable[[str], None] = lambda _: None) -> Bench:
     return Bench.prepare(task, runtime_for(task, runtime), limits(), say)

@@ -55,6 +55,9 @@ class Session:
         """Infinite where there is no time limit."""
         return max(0.0, self._deadline - time.monotonic())
 
+    def extend(self, seconds: float) -> None:
+        self._deadline += seconds
+
     def begin(self, prompt: list[Message]) -> None:
         """Record what the agent was told, in place of the bare statement."""
         self.prompt = prompt

@@ -54,3 +54,10 @@ def find_token(secret: str, *, scope: str) -> Token | None:
 
 def revoke_token(*, token_id: int) -> bool:
     return Token.objects.filter(pk=token_id, revoked_at=None).update(revoked_at=now()) == 1
+
+
+def set_password(*, user: User, password: str) -> None:
+    if not password:
+        raise BadInput("The password is empty.")
+    user.set_password(password)
+    user.save(update_fields=["password"])

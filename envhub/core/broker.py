@@ -1,8 +1,9 @@
 """The site's side of the broker: task names and ids go out, and nothing comes back."""
 
+import json
 import logging
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from django.conf import settings
 
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 
 # Hour-long episodes, short jobs and mostly idle open episodes must not wait behind one another.
 EPISODES, JOBS, OPEN = QUEUES = ("episodes", "jobs", "open")
+EPISODE_TASK, JOB_TASK = "envhub.episode", "envhub.job"
 
 
 @cache
@@ -61,8 +63,18 @@ def send(task: str, ids: list[int], *, queue: str) -> bool:
     try:
         with celery_app().connection_for_write(transport_options={"max_retries": 0}) as connection:
             for number in ids:
-                celery_app().send_task(task, args=[number], queue=queue, connection=connection)
+                celery_app().send_task(
+                    task, [number], task_id=f"{task}-{number}", queue=queue, connection=connection
+                )
     except (OperationalError, RedisError, OSError) as error:
         log.warning("The broker did not take %s: %s", task, error)
         return False
     return True
+
+
+def waiting(queue: str) -> set[int]:
+    """The ids that wait in a queue. It is short: a run sends only as many as it may have under way."""
+    with redis_client() as client:
+        messages = cast(list[bytes], client.lrange(queue, 0, -1))
+    numbers = (json.loads(message)["headers"]["id"].rpartition("-")[2] for message in messages)
+    return {int(number) for number in numbers if number.isdigit()}

@@ -1,5 +1,8 @@
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
 
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
@@ -22,6 +25,34 @@ def content_security_policy(get_response: View) -> View:
         return response
 
     return middleware
+
+
+def stream_in_pieces(get_response: View) -> View:
+    """Under ASGI, Django would read an ordinary iterator whole into memory before sending any of it."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response: Any = get_response(request)
+        if isinstance(request, ASGIRequest) and response.streaming and not response.is_async:
+            response.block_size = 1 << 20
+            response.streaming_content = _pieces(iter(response.streaming_content))
+        return response
+
+    return middleware
+
+
+async def _pieces(content: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while (piece := await sync_to_async(_next_piece)(content)) is not None:
+        yield piece
+
+
+def _next_piece(content: Iterator[bytes]) -> bytes | None:
+    """Gather small parts, since every hop between threads costs."""
+    parts, size = [], 0
+    for part in content:
+        parts.append(part)
+        if (size := size + len(part)) >= 1 << 16:
+            break
+    return b"".join(parts) if parts else None
 
 
 def status_of(error: EnvhubError) -> int:

@@ -24,6 +24,7 @@ class Job(models.Model):
     error = models.TextField(blank=True)
     bad_input = models.BooleanField(default=False)
     tries = models.PositiveIntegerField(default=0)
+    worker = models.CharField(max_length=200, blank=True)
     sent_at = models.DateTimeField(null=True)
     heartbeat_at = models.DateTimeField(null=True)
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, null=True, on_delete=models.PROTECT)

@@ -7,11 +7,12 @@ from django.db.models import F, QuerySet
 from django.utils.timezone import now
 
 from envhub.accounts.models import User
-from envhub.core.broker import JOBS, send
+from envhub.core.broker import JOB_TASK, JOBS, send
 from envhub.domain.value import storable
 from envhub.jobs.models import Job, Worker
 
 State = Job.State
+MAX_TRIES = 3
 WORKER_SILENCE = timedelta(seconds=15)
 
 
@@ -40,15 +41,15 @@ def start_job(*, kind: str, title: str, args: dict[str, Any], user: User | None 
 
 
 def send_job(job_id: int) -> None:
-    if send("envhub.job", [job_id], queue=JOBS):
+    if send(JOB_TASK, [job_id], queue=JOBS):
         Job.objects.filter(pk=job_id, state=State.QUEUED).update(sent_at=now())
 
 
-def claim_job(*, job_id: int) -> Job | None:
+def claim_job(*, job_id: int, worker: str) -> Job | None:
     """None if another delivery got here first."""
     queued = Job.objects.filter(pk=job_id, state=State.QUEUED)
     with transaction.atomic():
-        if not queued.update(state=State.RUNNING, tries=F("tries") + 1, heartbeat_at=now()):
+        if not queued.update(state=State.RUNNING, tries=F("tries") + 1, worker=worker, heartbeat_at=now()):
             return None
         return Job.objects.get(pk=job_id)
 
@@ -61,6 +62,14 @@ def held(job: Job) -> QuerySet[Job]:
 def cancel_job(*, job: Job) -> None:
     active = Job.objects.filter(pk=job.pk, state__in=[State.QUEUED, State.RUNNING])
     active.update(state=State.CANCELLED, ended_at=now())
+
+
+def release_jobs(jobs: QuerySet[Job]) -> None:
+    """Queue again the running jobs whose worker has gone, unless they keep taking workers with them."""
+    running = jobs.filter(state=State.RUNNING)
+    error = f"Its worker was lost {MAX_TRIES} times. It may need more memory than the worker has."
+    running.filter(tries__gte=MAX_TRIES).update(state=State.FAILED, error=error, ended_at=now())
+    running.update(state=State.QUEUED, sent_at=None)
 
 
 def live_workers() -> QuerySet[Worker]:

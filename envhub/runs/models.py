@@ -119,7 +119,7 @@ class Episode(models.Model):
     failures = models.PositiveIntegerField(default=0)  # errors charged to the run's retries
     losses = models.PositiveIntegerField(default=0)  # tries that went down with their worker
     phase = models.CharField(max_length=200, blank=True)
-    sent_at = models.DateTimeField(null=True)
+    sent_at = models.DateTimeField(null=True)  # set while it counts against the run's concurrency
     not_before = models.DateTimeField(null=True)
     heartbeat_at = models.DateTimeField(null=True)
 
@@ -132,6 +132,7 @@ class Episode(models.Model):
         indexes = [
             models.Index(fields=["status", "run"], name="episode_status"),
             models.Index(fields=["run", "open_severity"], name="episode_open_severity"),
+            models.Index(fields=["run"], condition=models.Q(sent_at__isnull=False), name="episode_in_flight"),
         ]
 
     def get_absolute_url(self) -> str:
@@ -147,6 +148,7 @@ class Try(models.Model):
     number = models.PositiveIntegerField()
     status = models.CharField(max_length=15, choices=STATUSES, default=Status.RUNNING.value)
     error = models.TextField(blank=True)
+    fault = models.CharField(max_length=30, blank=True)  # the kind of error, such as ModelError
     worker = models.CharField(max_length=200, blank=True)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)

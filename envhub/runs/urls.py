@@ -1,4 +1,6 @@
-from django.urls import URLPattern
+from envhub.runs.pages import urls as pages
 
 app_name = "runs"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    *pages.urlpatterns,
+]

@@ -30,8 +30,8 @@ HANDLERS = {
 }
 
 
-def run_job(job_id: int) -> None:
-    job = persistently(lambda: claim_job(job_id=job_id))
+def run_job(job_id: int, worker: str = "") -> None:
+    job = persistently(lambda: claim_job(job_id=job_id, worker=worker))
     if job is None:
         return
     try:

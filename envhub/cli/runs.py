@@ -1,0 +1,152 @@
+import json
+from typing import IO, Any
+
+import click
+from django.db.models import Count, Q
+
+from envhub.audits.selectors import warning_for
+from envhub.cli.output import emit, json_option, say, table
+from envhub.cli.waiting import wait_for_run
+from envhub.domain.catalog import HARNESSES, RUNTIMES
+from envhub.domain.episode import Status
+from envhub.domain.errors import BadInput
+from envhub.runs import lifecycle
+from envhub.runs.models import Run, Try
+from envhub.runs.request import MAX_SCRIPT_BYTES, MODEL_STEPS, RunRequest, read_script
+from envhub.runs.selectors import describe_episodes, describe_run, find_run
+from envhub.runs.submitting import submit_run
+
+run_argument = click.argument("name", metavar="RUN")
+detach_option = click.option("--detach", is_flag=True, help="Do not wait; a running worker takes it up.")
+
+
+@click.command()
+@click.argument("taskset")
+@click.option("--name", required=True)
+@click.option(
+    "--harness", required=True, help=", ".join(name for name in HARNESSES.names() if name != "remote")
+)
+@click.option("--task", "tasks", multiple=True, metavar="ID", help="Only this task. May be repeated.")
+@click.option("--sample", type=int, help="Only this many tasks, drawn by --seed.")
+@click.option("--seed", type=int)
+@click.option("--model")
+@click.option("--endpoint", help="May be left out where only one is configured.")
+@click.option("--system-prompt", help="Replaces the harness's own.")
+@click.option("--sampling", multiple=True, metavar="KEY=VALUE", help="Such as temperature=0.7.")
+@click.option("--option", "options", multiple=True, metavar="KEY=VALUE", help="A setting of the harness.")
+@click.option("--script", type=click.File("rb"), help="JSON, from task id (or *) to a list of commands.")
+@click.option("--max-steps", metavar="N|none", help=f"Default: {MODEL_STEPS} for a model, otherwise none.")
+@click.option("--max-tokens", metavar="N|none", help="Input and output, summed over the episode's calls.")
+@click.option("--max-cost", metavar="DOLLARS|none", help="For each episode.")
+@click.option("--timeout", metavar="SECONDS|none", help=f"For each episode. Default: {RunRequest.timeout}.")
+@click.option("--command-timeout", metavar="SECONDS|none", help=f"Default: {RunRequest.command_timeout}.")
+@click.option("--attempts", type=int, help="Episodes for each task. Default: 1.")
+@click.option(
+    "--retries", type=int, help=f"Further tries after an error of ours. Default: {RunRequest.retries}."
+)
+@click.option("--runtime", help=f"{', '.join(RUNTIMES.names())}. Default: the best that isolates.")
+@click.option("--concurrency", type=int, help=f"Episodes at a time. Default: {RunRequest.concurrency}.")
+@click.option("--reviews", "reviews_wanted", type=int, help="Verdicts that settle an episode: 1 or 2.")
+@detach_option
+@json_option
+def run(script: IO[bytes] | None, detach: bool, as_json: bool, **given: Any) -> None:
+    """Run an agent on a taskset, and wait for the results."""
+    given |= {name: _pairs(name, given[name]) for name in ("sampling", "options")} | {
+        "tasks": list(given["tasks"])
+    }
+    if script:
+        given["script"] = read_script(script.read(MAX_SCRIPT_BYTES + 1), script.name)
+    submitted = submit_run(RunRequest(**{name: value for name, value in given.items() if value is not None}))
+    for note in filter(None, [*submitted.notes, submitted.version and warning_for(submitted.version)]):
+        say(note)
+    _follow(submitted, detach=detach, as_json=as_json)
+
+
+@click.command()
+@run_argument
+@detach_option
+@json_option
+def resume(name: str, detach: bool, as_json: bool) -> None:
+    """Go on with a cancelled, paused or interrupted run."""
+    lifecycle.resume_run(run=find_run(name))
+    _follow(find_run(name), detach=detach, as_json=as_json)
+
+
+@click.command()
+@run_argument
+@json_option
+def cancel(name: str, as_json: bool) -> None:
+    """Stop a run. What has finished is kept."""
+    lifecycle.cancel_run(run=find_run(name))
+    _follow(find_run(name), detach=True, as_json=as_json)
+
+
+@click.command()
+@json_option
+def runs(as_json: bool) -> None:
+    """List the runs, newest first."""
+    described = [describe_run(each) for each in Run.objects.order_by("-pk")]
+    header = ("name", "model", "origin", "episodes", "url")
+    emit(described, table(header, [[each[key] for key in header] for each in described]), as_json=as_json)
+
+
+@click.command()
+@run_argument
+@json_option
+def episodes(name: str, as_json: bool) -> None:
+    """List a run's episodes, with their scores and flags."""
+    described = list(describe_episodes(find_run(name).episodes.order_by("pk")))
+    rows = (
+        [
+            each["task_id"],
+            each["attempt"],
+            each["status"],
+            each["steps"],
+            *each["scores"].values(),
+            _flags(each),
+        ]
+        for each in described
+    )
+    header = ("task", "attempt", "status", "steps", "reported", "isolated", "audited", "flags")
+    emit(described, table(header, rows), as_json=as_json)
+
+
+def _flags(episode: dict[str, Any]) -> str:
+    return ", ".join(dict.fromkeys(f"{flag['kind']} ({flag['severity']})" for flag in episode["flags"]))
+
+
+def _follow(followed: Run, *, detach: bool, as_json: bool) -> None:
+    if not detach:
+        wait_for_run(followed)
+    errors = Try.objects.filter(episode__run=followed, episode__status=Status.ERROR).order_by("-pk")
+    if error := errors.values_list("episode__task_id", "error").first():
+        say(f"Some episodes ended in an error and have no score. The latest, {error[0]}: {error[1]}")
+    emit(describe_run(followed), summarise(followed), as_json=as_json)
+
+
+def summarise(ended: Run) -> str:
+    passes = {
+        f"passed_{kind}": Count("pk", filter=Q(**{f"{kind}__gte": ended.pass_threshold}))
+        for kind in ("reported", "audited")
+    }
+    counts = ended.episodes.aggregate(flagged=Count("pk", filter=Q(open_severity__gte=2)), **passes)
+    statuses = ended.episodes.values_list("status").annotate(Count("pk")).order_by("status")
+    return (
+        f"{ended.name}: {', '.join(f'{count:,} {status}' for status, count in statuses)}. "
+        f"Passes: {counts['passed_reported']:,} reported, {counts['passed_audited']:,} audited. "
+        f"{counts['flagged']:,} flagged for review."
+        + (" It ran on the process runtime, with no isolation." if ended.unisolated else "")
+    )
+
+
+def _pairs(option: str, items: tuple[str, ...]) -> dict[str, Any]:
+    pairs = {}
+    for item in items:
+        key, equals, value = item.partition("=")
+        if not (key and equals):
+            raise BadInput(f"{option}: {item!r} is not of the form KEY=VALUE.")
+        try:
+            pairs[key] = json.loads(value)
+        except ValueError:
+            pairs[key] = value
+    return pairs

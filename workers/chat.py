@@ -1,0 +1,181 @@
+"""A Chat Completions client that waits out rate limits and counts tokens and cost."""
+
+import json
+import math
+import os
+import random
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from envhub.domain.endpoint import Endpoint
+from envhub.domain.errors import ModelError, ModelRejected
+from envhub.domain.step import Usage
+from envhub.domain.value import storable
+
+CALLS_BEFORE_GIVING_UP = 8
+LONGEST_CALL = 900.0
+LONGEST_WAIT = 120.0
+HOPELESS = (401, 402, 403, 404, 405)
+PASSING = (408, 409, 425, 429)
+TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum context|prompt is too long", re.IGNORECASE)
+
+
+class ContextFull(ModelError):
+    """The conversation no longer fits the model."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str
+    calls: list[ToolCall]
+    usage: Usage
+    cut_short: bool
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as it goes back into the conversation."""
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in self.calls
+        ]
+        return {"role": "assistant", "content": self.text} | ({"tool_calls": calls} if calls else {})
+
+
+class _Passing(Exception):
+    """A failure that waiting may mend."""
+
+    def __init__(self, cause: str, retry_after: str = "") -> None:
+        super().__init__(cause)
+        self.retry_after = float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else None
+
+
+def key_of(endpoint: Endpoint) -> str:
+    if not endpoint.key_variable:
+        return ""
+    if key := os.environ.get(endpoint.key_variable, "").strip():
+        return key
+    raise ModelRejected(
+        f"The worker's environment has no {endpoint.key_variable}, the key for {endpoint.name}."
+    )
+
+
+class Chat:
+    """`check` is called while it waits, and may raise to stop it."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        model: str,
+        sampling: dict[str, Any],
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        from openai import OpenAI
+
+        self.endpoint, self.model, self.sampling, self._check = endpoint, model, sampling, check
+        self.seconds_lost = 0.0  # by the latest `ask`, to failed calls and the waits between them
+        self._key = key_of(endpoint)
+        self._client = OpenAI(base_url=endpoint.base_url, api_key=self._key or "none", max_retries=0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def ask(self, messages: list[dict[str, Any]], tools: list[Any], seconds_left: float = math.inf) -> Reply:
+        """Raises TimeoutError if one call outlasts `seconds_left`, and ModelError if none succeeds."""
+        began, failures, self.seconds_lost = time.monotonic(), 0, 0.0
+        while True:
+            try:
+                return self._call(messages, tools, seconds_left)
+            except _Passing as failure:
+                if (failures := failures + 1) == CALLS_BEFORE_GIVING_UP:
+                    raise ModelError(
+                        f"{self.endpoint.name} failed {failures} calls in a row: {failure}"
+                    ) from None
+                backoff = 0.25 * 2**failures * random.uniform(0.5, 1)
+                self._wait(backoff if failure.retry_after is None else failure.retry_after)
+                self.seconds_lost = time.monotonic() - began
+
+    def _wait(self, seconds: float) -> None:
+        until = time.monotonic() + min(seconds, LONGEST_WAIT)
+        while (left := until - time.monotonic()) > 0:
+            self._check()
+            time.sleep(min(left, 0.5))
+
+    def _call(self, messages: Any, tools: list[Any], seconds_left: float) -> Reply:
+        import openai
+
+        try:
+            response = self._client.chat.completions.with_raw_response.create(
+                model=self.model,
+                messages=messages,
+                extra_body=self.sampling | ({"tools": tools} if tools else {}),
+                timeout=min(seconds_left, LONGEST_CALL),
+            )
+        except openai.APIStatusError as error:
+            raise self._refusal(error.status_code, error.response.text, error.response.headers) from None
+        except openai.APIConnectionError as error:
+            if isinstance(error, openai.APITimeoutError) and seconds_left <= LONGEST_CALL:
+                raise TimeoutError from None
+            raise _Passing(self._quoted(str(error.__cause__ or error))) from None
+        try:
+            return self._read(json.loads(response.content))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise _Passing(f"its answer is not a chat completion: {self._quoted(response.text)}") from None
+
+    def _refusal(self, status: int, body: str, headers: Any) -> Exception:
+        cause = f"HTTP {status}: {self._quoted(body)}"
+        if status in HOPELESS or "insufficient_quota" in body:
+            return ModelRejected(f"{self.endpoint.name} rejects the run's calls with {cause}")
+        if status in PASSING or status >= 500:
+            return _Passing(cause, headers.get("retry-after", ""))
+        return (ContextFull if TOO_LONG.search(body) else ModelError)(
+            f"{self.endpoint.name} answered {cause}"
+        )
+
+    def _quoted(self, text: str) -> str:
+        """Services echo the key in their complaints, and these are stored."""
+        return (text.replace(self._key, "[key]") if self._key else text).strip()[:500]
+
+    def _read(self, body: dict[str, Any]) -> Reply:
+        choice = body["choices"][0]
+        message = choice["message"]
+        text = message.get("content") or ""
+        if isinstance(text, list):
+            text = "".join(part.get("text", "") for part in text)
+        return Reply(
+            text=storable(text),
+            reasoning=storable(message.get("reasoning_content") or message.get("reasoning") or ""),
+            calls=[_tool_call(call, number) for number, call in enumerate(message.get("tool_calls") or [])],
+            usage=self._usage(body.get("usage") or {}),
+            cut_short=choice.get("finish_reason") == "length",
+        )
+
+    def _usage(self, counts: dict[str, Any]) -> Usage:
+        if counts.get("prompt_tokens") is None:
+            return Usage()
+        return self.endpoint.usage(
+            input_tokens=int(counts["prompt_tokens"]),
+            output_tokens=int(counts.get("completion_tokens") or 0),
+            cached_tokens=int((counts.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
+        )
+
+
+def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
+    arguments = call["function"].get("arguments") or ""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(
+        storable(call.get("id") or f"call_{number}"), storable(call["function"]["name"]), storable(text)
+    )

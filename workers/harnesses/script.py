@@ -1,0 +1,13 @@
+from workers.harnesses.base import Harness
+from workers.session import Session
+
+
+class Script(Harness):
+    """Plays given shell commands, one to a step. The script stands in for a model, so it is not setup."""
+
+    version = "1"
+
+    def play(self, session: Session) -> None:
+        script = self.agent.options["script"]
+        for command in script.get(session.task.id, script.get("*", [])):
+            session.step(command)

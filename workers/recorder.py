@@ -1,0 +1,109 @@
+"""Plays a stored episode and writes it to the database as it happens."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable
+
+from django.utils.timezone import now
+
+from envhub import detectors
+from envhub.domain.episode import Trajectory
+from envhub.domain.errors import EnvhubError
+from envhub.domain.setup import Budget
+from envhub.domain.step import Message, Step, Usage
+from envhub.domain.value import storable
+from envhub.runs import lifecycle
+from envhub.runs.dispatch import dispatch
+from envhub.runs.lifecycle import Claim
+from workers.bench import Bench
+from workers.episode import play_episode
+from workers.heartbeat import Heartbeat, persistently
+from workers.plan import Plan, plan_episode
+from workers.session import Abandoned
+
+log = logging.getLogger(__name__)
+# Far beyond any episode, and small enough for every timer.
+NO_TIMEOUT = 7 * 24 * 3600
+
+
+def run_episode(episode_id: int, worker: str = "") -> None:
+    claim = persistently(lambda: lifecycle.claim_episode(episode_id=episode_id, worker=worker))
+    if claim is None:
+        return
+    recorder = DatabaseRecorder(claim)
+    with Heartbeat(lambda: claim.held.update(heartbeat_at=now()) == 1, lost=recorder.abandon):
+        try:
+            _play(claim, persistently(lambda: plan_episode(episode_id)), recorder)
+        except Abandoned:
+            log.info("The episode was cancelled or handed on", extra={"episode": episode_id})
+        except Exception as error:
+            _fail(claim, error)
+    persistently(lambda: dispatch(claim.run_id))
+
+
+def _play(claim: Claim, plan: Plan, recorder: "DatabaseRecorder") -> None:
+    bench = Bench.prepare(plan.task, plan.runtime, plan.limits, recorder.say)
+    budget = Budget(**{name: plan.setup.get(name) for name in Budget.__struct_fields__})
+    command_timeout = min(plan.setup.get("command_timeout") or math.inf, NO_TIMEOUT)
+    recorder.header = Trajectory(task_id=plan.task.id, observed=True, facts={"runtime": plan.runtime.name})
+    trajectory = play_episode(bench, plan.harness, recorder, budget=budget, command_timeout=command_timeout)
+    detected = detectors.scan(trajectory, plan.task, bench.blobs)
+    if persistently(lambda: lifecycle.finish_episode(claim, trajectory, detected)):
+        log.info(
+            "The episode ended: %s",
+            trajectory.status,
+            extra={"episode": claim.episode_id, "run": claim.run_id},
+        )
+
+
+def _fail(claim: Claim, error: Exception) -> None:
+    expected = isinstance(error, EnvhubError)
+    message = str(error) if expected else f"{type(error).__name__}: {error}"
+    if persistently(claim.held.exists):
+        context = {"episode": claim.episode_id, "run": claim.run_id}
+        log.warning("Episode %s: %s", claim.episode_id, message, exc_info=not expected, extra=context)
+    persistently(lambda: lifecycle.fail_episode(claim, error, message))
+
+
+class DatabaseRecorder:
+    def __init__(self, claim: Claim) -> None:
+        self.claim, self.episode_id = claim, claim.episode_id
+        self.header = Trajectory(task_id="")
+        self._usage, self._tool_calls = Usage(), 0
+        self._abandoned = threading.Event()
+        self._stops: list[Callable[[], None]] = []
+
+    def say(self, phase: str) -> None:
+        self._write(lambda: self.claim.held.update(phase=storable(phase)[:200]) == 1)
+
+    def begin(self, prompt: list[Message], baseline: str) -> None:
+        self.header.prompt, self.header.baseline = prompt, baseline
+        self._write(lambda: lifecycle.store_header(self.claim, self.header))
+
+    def add(self, number: int, step: Step) -> None:
+        self._usage += step.usage or Usage()
+        self._tool_calls += len(step.actions)
+        self._write(
+            lambda: lifecycle.store_step(
+                self.claim, number, step, tool_calls=self._tool_calls, usage=self._usage
+            )
+        )
+
+    def check(self) -> None:
+        if self._abandoned.is_set():
+            raise Abandoned
+
+    def on_abandon(self, stop: Callable[[], None]) -> None:
+        self._stops.append(stop)
+        self.check()
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+        for stop in self._stops:
+            stop()
+
+    def _write(self, write: Callable[[], bool]) -> None:
+        if not persistently(write):
+            self._abandoned.set()
+        self.check()
