@@ -41,5 +41,17 @@ def probe_runtimes() -> dict[str, str | None]:
     return {name: make_runtime(name).unavailable() for name in RUNTIMES.names()}
 
 
+def best_runtime() -> tuple[str | None, dict[str, str]]:
+    """The best runtime that isolates and can start here, and what is wrong with those before it."""
+    problems: dict[str, str] = {}
+    for name in RUNTIMES.names():
+        runtime = make_runtime(name)
+        if runtime.isolates:
+            if (problem := runtime.unavailable()) is None:
+                return name, problems
+            problems[name] = problem
+    return None, problems
+
+
 def bench_for(task: Task, runtime: str = "", say: Callable[[str], None] = lambda _: None) -> Bench:
     return Bench.prepare(task, runtime_for(task, runtime), limits(), say)

@@ -1,0 +1,57 @@
+import contextlib
+import time
+
+import click
+from django.conf import settings
+
+from envhub.cli.output import say
+from envhub.cli.runs import summarise
+from envhub.cli.serve import add_site, port_option
+from envhub.demo import demo_account, load_demo
+from envhub.domain.episode import Status
+from envhub.runs.models import Run
+from workers.machine import best_runtime
+from workers.supervisor import Supervisor, default_slots
+
+
+@click.command()
+@port_option
+def demo(port: int) -> None:
+    """Start everything on loopback, and run three scripted agents on a bundled taskset."""
+    with Supervisor() as supervisor, contextlib.suppress(KeyboardInterrupt):
+        url = add_site(supervisor, "127.0.0.1", port)
+        supervisor.add_workers(default_slots())
+        supervisor.tick()
+        user, password = demo_account()
+        runs = load_demo(user=user, runtime=_runtime())
+        password = password or f"the one that was chosen (to reset it: envhub user password {user.username})"
+        click.echo(f"\nOpen {url} and sign in.\n  Username: {user.username}\n  Password: {password}\n")
+        say(f"The data is in {settings.HOME}. Ctrl-C stops everything.")
+        _announce(runs, supervisor)
+        say(f"Compare them at {url}/compare/?run={runs[0].pk}&run={runs[1].pk}")
+        supervisor.run_forever()
+
+
+def _runtime() -> str:
+    name, problems = best_runtime()
+    if name is None:
+        say(
+            "No sandbox can start here, so the demo's own scripts run on the process runtime, with no isolation."
+        )
+        for runtime, problem in problems.items():
+            say(f"  {runtime}: {problem}")
+    return name or "process"
+
+
+def _announce(runs: list[Run], supervisor: Supervisor) -> None:
+    left = list(runs)
+    while left:
+        supervisor.tick()
+        time.sleep(0.25)
+        for run in [
+            run
+            for run in left
+            if not run.episodes.filter(status__in=[Status.QUEUED, Status.RUNNING]).exists()
+        ]:
+            say(summarise(run))
+            left.remove(run)
