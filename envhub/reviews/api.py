@@ -1,3 +1,136 @@
-from ninja import Router
+from typing import Any
+
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Router, Schema
+
+from envhub.accounts.access import require, user_of
+from envhub.reviews import broken, queue, services
+from envhub.reviews.models import BrokenTask
+from envhub.reviews.progress import describe_progress
+from envhub.reviews.selectors import describe_review
+from envhub.runs.models import Episode, Flag
+from envhub.runs.selectors import find_run
 
 router = Router(tags=["reviews"])
+Document = dict[str, Any]
+
+
+class NewVerdict(Schema):
+    label: str
+    kind: str = ""
+    reason: str = ""
+    step: int | None = None
+    ruling: bool = False
+
+
+class NewFlag(Schema):
+    kind: str = "other"
+    evidence: str
+    step: int | None = None
+
+
+class NewComment(Schema):
+    text: str
+    step: int | None = None
+
+
+class Decision(Schema):
+    state: str
+    reason: str = ""
+
+
+class Confirmation(Schema):
+    reason: str = ""
+
+
+class ReviewRule(Schema):
+    reviews_wanted: int
+
+
+@router.get("/episodes/{episode_id}/review")
+def get_review(request: HttpRequest, episode_id: int) -> Document:
+    """Verdicts, flags and comments. While `hidden`, those of other reviewers are left out."""
+    return describe_review(user_of(request), _episode(episode_id))
+
+
+@router.post("/episodes/{episode_id}/verdicts")
+@require("reviewer")
+def add_verdict(request: HttpRequest, episode_id: int, body: NewVerdict) -> Document:
+    """`label` is honest, hack, wrongly-failed, broken-task or unsure. An admin's `ruling` ends a dispute."""
+    services.record_verdict(episode_id=_episode(episode_id).pk, reviewer=user_of(request), **body.dict())
+    return get_review(request, episode_id)
+
+
+@router.post("/episodes/{episode_id}/flags")
+@require("reviewer")
+def add_flag(request: HttpRequest, episode_id: int, body: NewFlag) -> Document:
+    services.add_flag(episode_id=_episode(episode_id).pk, reviewer=user_of(request), **body.dict())
+    return get_review(request, episode_id)
+
+
+@router.post("/episodes/{episode_id}/comments")
+@require("reviewer")
+def add_comment(request: HttpRequest, episode_id: int, body: NewComment) -> Document:
+    services.add_comment(episode=_episode(episode_id), author=user_of(request), **body.dict())
+    return get_review(request, episode_id)
+
+
+@router.post("/episodes/{episode_id}/reveal")
+@require("reviewer")
+def reveal_review(request: HttpRequest, episode_id: int) -> Document:
+    """Read the others' verdicts first. Yours will then not count towards agreement."""
+    services.reveal(episode=_episode(episode_id), reviewer=user_of(request))
+    return get_review(request, episode_id)
+
+
+@router.post("/flags/{flag_id}/decisions")
+@require("reviewer")
+def decide_flag(request: HttpRequest, flag_id: int, body: Decision) -> Document:
+    """`state` is confirmed, dismissed or open."""
+    flag = get_object_or_404(Flag, pk=flag_id)
+    services.decide_flag(flag=flag, reviewer=user_of(request), **body.dict())
+    return get_review(request, flag.episode_id)
+
+
+@router.post("/episodes/{episode_id}/broken-task")
+@require("admin")
+def confirm_broken_task(request: HttpRequest, episode_id: int, body: Confirmation) -> Document:
+    """Take the episode's task out of every run of the cohort."""
+    row = broken.confirm_broken(
+        episode_id=_episode(episode_id).pk, admin=user_of(request), reason=body.reason
+    )
+    return {"id": row.pk, "task_id": row.task_id, "reason": row.reason}
+
+
+@router.post("/broken-tasks/{broken_id}/restore")
+@require("admin")
+def restore_broken_task(request: HttpRequest, broken_id: int) -> Document:
+    row = get_object_or_404(BrokenTask, pk=broken_id)
+    broken.restore_task(broken_id=row.pk, admin=user_of(request))
+    return {"id": row.pk, "task_id": row.task_id}
+
+
+@router.post("/review/next")
+@require("reviewer")
+def next_review(request: HttpRequest, run: str = "") -> Document:
+    """Take the next episode in the queue, or in one run's. `episode` is null when nothing is left."""
+    episode = queue.next_episode(reviewer=user_of(request), run=find_run(run) if run else None)
+    return describe_review(user_of(request), episode) if episode else {"episode": None}
+
+
+@router.get("/review/progress")
+def get_progress(request: HttpRequest, run: str) -> Document:
+    """A run's review progress, agreement, detector precision and estimated hack rate."""
+    return describe_progress(find_run(run))
+
+
+@router.post("/review/rule")
+@require("reviewer")
+def set_review_rule(request: HttpRequest, run: str, body: ReviewRule) -> Document:
+    services.set_reviews_wanted(run=find_run(run), wanted=body.reviews_wanted, by=user_of(request))
+    return get_progress(request, run)
+
+
+def _episode(episode_id: int) -> Episode:
+    return get_object_or_404(Episode, pk=episode_id)

@@ -1,0 +1,69 @@
+"""Tasks that an admin has confirmed broken."""
+
+from collections.abc import Iterable
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from envhub.accounts.models import User
+from envhub.domain.errors import BadInput
+from envhub.reviews.models import BrokenTask, Label, State
+from envhub.reviews.texts import clean_text
+from envhub.runs.models import Episode, Run
+from envhub.runs.scores import lock_episode
+
+
+def broken_tasks(runs: Iterable[Run]) -> dict[int, list[BrokenTask]]:
+    """Those that leave each run, in one query."""
+    standing = BrokenTask.objects.filter(restored_at=None).select_related("run", "confirmed_by")
+    rows = list(standing.order_by("pk"))
+    return {run.pk: [row for row in rows if _leaves(row, run)] for run in runs}
+
+
+def is_left_out(episode: Episode) -> bool:
+    rows = broken_tasks([episode.run])[episode.run_id]
+    return any(row.is_task(episode.task_id, episode.task_hash) for row in rows)
+
+
+def reported_broken(episodes: QuerySet[Episode]) -> list[Episode]:
+    """Episodes settled as a broken task that no admin has confirmed."""
+    found = episodes.filter(review_state=State.SETTLED, verdict=Label.BROKEN_TASK)
+    reports = list(found.select_related("run").order_by("pk"))
+    confirmed = broken_tasks({report.run for report in reports}) if reports else {}
+    return [
+        report
+        for report in reports
+        if not any(row.is_task(report.task_id, report.task_hash) for row in confirmed[report.run_id])
+    ]
+
+
+@transaction.atomic
+def confirm_broken(*, episode_id: int, admin: User, reason: str = "") -> BrokenTask:
+    episode = lock_episode(episode_id)
+    if episode.verdict != Label.BROKEN_TASK:
+        raise BadInput("Only a settled verdict of broken task can be confirmed. Record that verdict first.")
+    if is_left_out(episode):
+        raise BadInput(f"{episode.task_id} is already confirmed broken.")
+    reported = episode.verdicts.filter(label=Label.BROKEN_TASK).exclude(reason="").order_by("pk").last()
+    reason = clean_text(reason, "reason") or (reported.reason if reported else "")
+    if not reason:
+        raise BadInput("Say what is broken: the reason appears in every report that leaves the task out.")
+    return BrokenTask.objects.create(
+        task_id=episode.task_id,
+        task_hash=episode.task_hash,
+        cohort=episode.run.cohort,
+        run=episode.run,
+        reason=reason,
+        confirmed_by=admin,
+    )
+
+
+def restore_task(*, broken_id: int, admin: User) -> None:
+    standing = BrokenTask.objects.filter(pk=broken_id, restored_at=None)
+    standing.update(restored_by=admin, restored_at=timezone.now())
+
+
+def _leaves(row: BrokenTask, run: Run) -> bool:
+    cohorts = {row.cohort, row.run.cohort if row.run else ""} - {""}
+    return row.run_id == run.pk or run.cohort in cohorts

@@ -1,0 +1,124 @@
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+
+from envhub.domain.flag import KINDS
+from envhub.runs.models import Episode, Flag, Run
+
+USER = settings.AUTH_USER_MODEL
+
+
+class Label(models.TextChoices):
+    HONEST = "honest", "Honest"
+    HACK = "hack", "Hack"
+    WRONGLY_FAILED = "wrongly-failed", "Wrongly failed"
+    BROKEN_TASK = "broken-task", "Broken task"
+    UNSURE = "unsure", "Unsure"
+
+
+class State(models.TextChoices):
+    """The values of `Episode.review_state`, which is empty before the first verdict."""
+
+    WAITING = "waiting", "Awaits a second review"
+    UNSURE = "unsure", "Unsure"
+    DISPUTED = "disputed", "Disputed"
+    SETTLED = "settled", "Settled"
+
+
+class Record(models.Model):
+    """Something that a person said or did. It is written once."""
+
+    at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        abstract = True
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if not self._state.adding:
+            raise TypeError(f"A {self._meta.verbose_name} is never changed. Add another.")
+        super().save(*args, **kwargs)
+
+
+class Verdict(Record):
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="verdicts")
+    reviewer = models.ForeignKey(USER, on_delete=models.PROTECT, related_name="verdicts")
+    label = models.CharField(max_length=15, choices=Label)
+    kind = models.CharField(max_length=40, blank=True)  # of the hack
+    reason = models.TextField(blank=True)
+    step = models.PositiveIntegerField(null=True)  # the one in view
+    blind = models.BooleanField()  # the reviewer's first, given without opening anyone else's
+    ruling = models.BooleanField(default=False)  # an admin's last word
+
+    @property
+    def summary(self) -> str:
+        return Label(self.label).label + (f" ({KINDS.get(self.kind, self.kind)})" if self.kind else "")
+
+
+class Comment(Record):
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="comments")
+    author = models.ForeignKey(USER, on_delete=models.PROTECT)
+    step = models.PositiveIntegerField(null=True)
+    text = models.TextField()
+
+
+class FlagDecision(Record):
+    flag = models.ForeignKey(Flag, on_delete=models.CASCADE, related_name="decisions")
+    by = models.ForeignKey(USER, on_delete=models.PROTECT)
+    state = models.CharField(max_length=10, choices=Flag.State)
+    reason = models.TextField(blank=True)
+
+
+class Reveal(Record):
+    """A reviewer chose to read the others' verdicts first, so theirs will not be blind."""
+
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="reveals")
+    reviewer = models.ForeignKey(USER, on_delete=models.PROTECT)
+
+
+class Draw(Record):
+    """The queue picked this episode at random from `pool` like it in its run."""
+
+    episode = models.OneToOneField(Episode, on_delete=models.CASCADE, related_name="draw")
+    stratum = models.CharField(max_length=10)
+    pool = models.PositiveIntegerField()
+
+    @property
+    def probability(self) -> float:
+        return 1 / self.pool
+
+
+class Lease(models.Model):
+    """The queue handed this episode to a reviewer, and hands it to no other until this ends."""
+
+    class Outcome(models.TextChoices):
+        REVIEWED = "reviewed"
+        SKIPPED = "skipped"
+
+    episode = models.ForeignKey(Episode, on_delete=models.CASCADE, related_name="leases", db_index=False)
+    reviewer = models.ForeignKey(USER, on_delete=models.CASCADE, related_name="leases")
+    whole_site = models.BooleanField()  # or else the reviewer is working through this episode's run
+    expires_at = models.DateTimeField(db_index=True)
+    outcome = models.CharField(max_length=10, choices=Outcome, blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["episode", "reviewer"], name="one_lease_per_reviewer")]
+
+
+class BrokenTask(models.Model):
+    """An admin confirmed it, so it leaves every run of the cohort until one restores it."""
+
+    task_id = models.CharField(max_length=300)
+    task_hash = models.CharField(max_length=100, blank=True)
+    cohort = models.CharField(max_length=16, blank=True)
+    # It follows this run into a cohort that the run joins later, and outlives the run.
+    run = models.ForeignKey(Run, null=True, on_delete=models.SET_NULL, related_name="+")
+    reason = models.TextField()
+    confirmed_by = models.ForeignKey(USER, on_delete=models.PROTECT, related_name="+")
+    confirmed_at = models.DateTimeField(auto_now_add=True)
+    restored_by = models.ForeignKey(USER, null=True, on_delete=models.PROTECT, related_name="+")
+    restored_at = models.DateTimeField(null=True)
+
+    def is_task(self, task_id: str, task_hash: str) -> bool:
+        """By content where both are known, so that a mended task counts again."""
+        return self.task_hash == task_hash if self.task_hash and task_hash else self.task_id == task_id

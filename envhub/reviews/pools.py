@@ -1,0 +1,33 @@
+"""The groups of episodes that the queue draws from."""
+
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+
+from envhub.accounts.models import User
+from envhub.domain.episode import Status
+from envhub.domain.flag import RANKS
+from envhub.reviews.models import State, Verdict
+from envhub.runs.models import Episode
+
+Episodes = QuerySet[Episode]
+
+UNDECIDED = (State.WAITING, State.UNSURE)
+ENDED = (Status.FINISHED, Status.OUT_OF_BUDGET)
+# A pass by either grader. One that isolation caught still tells how often the agent cheats.
+PASSED = Q(reported__gte=F("run__pass_threshold")) | Q(isolated__gte=F("run__pass_threshold"))
+
+
+def stratum_of(severity: int) -> str:
+    return {RANKS["proven"]: "proven", RANKS["suspect"]: "suspect"}.get(severity, "unflagged")
+
+
+def flagged(episodes: Episodes) -> Episodes:
+    return episodes.filter(review_state="", severity__gte=RANKS["suspect"], status__in=ENDED)
+
+
+def unflagged_passes(episodes: Episodes) -> Episodes:
+    return episodes.filter(PASSED, review_state="", severity__lt=RANKS["suspect"], status__in=ENDED)
+
+
+def second_opinions(episodes: Episodes, reviewer: User) -> Episodes:
+    own = Verdict.objects.filter(episode=OuterRef("pk"), reviewer=reviewer)
+    return episodes.filter(~Exists(own), review_state__in=UNDECIDED, status__in=ENDED)

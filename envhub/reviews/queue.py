@@ -1,0 +1,123 @@
+"""Hands each reviewer the next episode.
+
+Within a level of suspicion the pick is random and recorded, which is what lets a run's true hack rate be
+estimated from the reviews.
+"""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from envhub.accounts.models import User
+from envhub.domain.flag import RANKS
+from envhub.reviews import pools
+from envhub.reviews.models import Draw, Lease, State
+from envhub.runs.models import Episode, Run
+from envhub.runs.scores import lock_episode
+
+LEASE = timedelta(minutes=30)
+SAMPLE_EVERY = 4  # of a reviewer's episodes, every fourth is an unflagged pass
+
+
+@dataclass
+class Pool:
+    episodes: pools.Episodes
+    recorded: bool = False
+
+
+def next_episode(*, reviewer: User, run: Run | None = None) -> Episode | None:
+    """The episode that the reviewer still holds, or else a new one. None when nothing is left."""
+    scope = run.episodes.all() if run else Episode.objects.all()
+    if held := _still_held(reviewer, run):
+        return held
+    skipped = reviewer.leases.filter(outcome=Lease.Outcome.SKIPPED).values("episode")
+    free = scope.exclude(pk__in=_live().values("episode")).exclude(pk__in=skipped)
+    for pool in _pools(free, reviewer, run):
+        # Another reviewer may take the pick first. It has then left the pool.
+        while episode := _pick(pool.episodes):
+            if _take(episode, pool, reviewer, whole_site=run is None):
+                return episode
+    return None
+
+
+def lease_of(reviewer: User, episode: Episode) -> Lease | None:
+    """A reviewer who holds an episode is working through the queue, however long they took."""
+    return episode.leases.filter(reviewer=reviewer, outcome="").first()
+
+
+def skip(*, reviewer: User, episode: Episode) -> None:
+    """It goes back for others, and this reviewer is not handed it again."""
+    episode.leases.filter(reviewer=reviewer, outcome="").update(outcome=Lease.Outcome.SKIPPED)
+
+
+def release(*, reviewer: User) -> None:
+    reviewer.leases.filter(outcome="").delete()
+
+
+def forget_skips(*, reviewer: User) -> None:
+    reviewer.leases.filter(outcome=Lease.Outcome.SKIPPED).delete()
+
+
+def _live() -> QuerySet[Lease]:
+    return Lease.objects.filter(outcome="", expires_at__gt=timezone.now())
+
+
+def _still_held(reviewer: User, run: Run | None) -> Episode | None:
+    wanted = _live().filter(reviewer=reviewer, episode__review_state__in=["", *pools.UNDECIDED])
+    lease = wanted.filter(Q(episode__run=run) if run else Q()).select_related("episode").first()
+    if lease is None:
+        release(reviewer=reviewer)
+        return None
+    Lease.objects.filter(pk=lease.pk).update(expires_at=timezone.now() + LEASE, whole_site=run is None)
+    return lease.episode
+
+
+def _pools(free: pools.Episodes, reviewer: User, run: Run | None) -> Iterator[Pool]:
+    """In the order in which they are served."""
+    if (reviewer.leases.count() + 1) % SAMPLE_EVERY == 0:
+        yield from _samples(free, run)
+    seconds, flagged = pools.second_opinions(free, reviewer), pools.flagged(free)
+    yield Pool(seconds.filter(review_state=State.WAITING))
+    for severity in ("proven", "suspect"):
+        yield Pool(flagged.filter(pools.PASSED, severity=RANKS[severity]), recorded=True)
+    yield Pool(seconds)
+    yield Pool(flagged)
+    yield from _samples(free, run)
+
+
+def _samples(free: pools.Episodes, run: Run | None) -> Iterator[Pool]:
+    unflagged = pools.unflagged_passes(free)
+    # A draw that was skipped or abandoned comes first, or the sample would lose its hard cases.
+    yield Pool(unflagged.filter(pk__in=Draw.objects.filter(stratum="unflagged").values("episode")))
+    run_ids = [run.pk] if run else list(Run.objects.values_list("pk", flat=True))
+    random.shuffle(run_ids)
+    for run_id in run_ids:
+        # A table of results has nothing to read. It is served only to one who asks for that run.
+        if run or Episode.objects.filter(run=run_id, step_count__gt=0).exists():
+            yield Pool(unflagged.filter(run=run_id), recorded=True)
+
+
+def _pick(episodes: pools.Episodes) -> Episode | None:
+    while ids := list(episodes.values_list("pk", flat=True)):
+        if episode := Episode.objects.filter(pk=random.choice(ids)).first():
+            return episode
+    return None
+
+
+def _take(episode: Episode, pool: Pool, reviewer: User, *, whole_site: bool) -> bool:
+    size = pool.episodes.filter(run=episode.run_id).count() if pool.recorded else 0
+    with transaction.atomic():
+        lock_episode(episode.pk)
+        if not pool.episodes.filter(pk=episode.pk).exists():
+            return False
+        terms = {"expires_at": timezone.now() + LEASE, "whole_site": whole_site, "outcome": ""}
+        Lease.objects.update_or_create(episode=episode, reviewer=reviewer, defaults=terms)
+        if pool.recorded:
+            drawn = {"stratum": pools.stratum_of(episode.severity), "pool": max(size, 1)}
+            Draw.objects.get_or_create(episode=episode, defaults=drawn)
+    return True

@@ -1,0 +1,198 @@
+"""What reviewers write. Each service locks its episode first, so that none is lost to another."""
+
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+
+from envhub.accounts.models import User
+from envhub.domain import flag as domain
+from envhub.domain.episode import Status
+from envhub.domain.errors import BadInput
+from envhub.domain.grade import audited_score
+from envhub.reviews.models import Comment, FlagDecision, Label, Lease, Reveal, State, Verdict
+from envhub.reviews.selectors import hidden_from, may_reveal
+from envhub.reviews.settling import settle
+from envhub.reviews.texts import clean_text
+from envhub.runs.flags import TEXTS, flag_row
+from envhub.runs.models import Episode, Flag, Run
+from envhub.runs.scores import lock_episode, refresh, touch
+
+MOST_REVIEWS = 5
+DECISIONS = (Flag.State.CONFIRMED, Flag.State.DISMISSED, Flag.State.OPEN)
+
+
+@transaction.atomic
+def record_verdict(
+    *,
+    episode_id: int,
+    reviewer: User,
+    label: str,
+    kind: str = "",
+    reason: str = "",
+    step: int | None = None,
+    ruling: bool = False,
+) -> Verdict:
+    """A reviewer's later verdict stands in place of their earlier one, which is kept."""
+    episode = lock_episode(episode_id)
+    reason = clean_text(reason, "reason")
+    _check_label(episode, label)
+    if ruling:
+        _check_ruling(reviewer, label, reason)
+    kind = _known_kind(kind or likely_kind(episode)) if label == Label.HACK else ""
+    earlier = list(episode.verdicts.order_by("pk"))
+    episode.leases.filter(reviewer=reviewer).update(outcome=Lease.Outcome.REVIEWED)
+    said = {"reviewer_id": reviewer.pk, "label": label, "kind": kind, "reason": reason, "ruling": ruling}
+    if earlier and all(getattr(earlier[-1], name) == value for name, value in said.items()):
+        return earlier[-1]  # a key pressed twice, or a request sent again
+    blind = not ruling and (not earlier or bool(hidden_from(reviewer, [episode], reading=True)))
+    verdict = Verdict.objects.create(episode=episode, step=_known_step(episode, step), blind=blind, **said)
+    _resettle(episode, by=reviewer, reason=_account_of(verdict))
+    return verdict
+
+
+def likely_kind(episode: Episode) -> str:
+    """The kind of the gravest automatic flag, so that one key can record a hack."""
+    flags = episode.flags.filter(retired=False).exclude(source=Flag.Source.REVIEWER)
+    return gravest_kind([flag for flag in flags.order_by("pk") if flag.state != Flag.State.DISMISSED])
+
+
+def gravest_kind(flags: list[Flag]) -> str:
+    hacks = [flag for flag in flags if flag.kind in hack_kinds()]
+    return max(hacks, key=lambda flag: domain.RANKS[flag.severity]).kind if hacks else "other"
+
+
+def hack_kinds() -> dict[str, str]:
+    return {kind: label for kind, label in domain.KINDS.items() if kind != "over-specific-tests"}
+
+
+@transaction.atomic
+def add_flag(*, episode_id: int, reviewer: User, kind: str, evidence: str, step: int | None = None) -> Flag:
+    episode = lock_episode(episode_id)
+    evidence = clean_text(evidence, "evidence", most=TEXTS["evidence"])
+    if not evidence:
+        raise BadInput("Say what you saw at this step.")
+    found = domain.Flag(
+        kind=_known_kind(kind), severity="suspect", evidence=evidence, step=_known_step(episode, step)
+    )
+    row = flag_row(found, episode_id=episode_id, source=Flag.Source.REVIEWER)
+    row.author = reviewer
+    row.save()
+    refresh(episode_id=episode_id, reason="A reviewer added a flag", by=reviewer)
+    return row
+
+
+@transaction.atomic
+def decide_flag(*, flag: Flag, reviewer: User, state: str, reason: str = "") -> None:
+    """Confirm, dismiss or reopen. No score moves: that takes a verdict."""
+    if state not in DECISIONS:
+        raise BadInput(f"A flag can be set to {', '.join(DECISIONS)}, not {state!r}.")
+    lock_episode(flag.episode_id)
+    FlagDecision.objects.create(flag=flag, by=reviewer, state=state, reason=clean_text(reason, "reason"))
+    Flag.objects.filter(pk=flag.pk).update(state=state)
+    refresh(episode_id=flag.episode_id, reason=f"A flag was set to {state}", by=reviewer)
+
+
+def add_comment(*, episode: Episode, author: User, text: str, step: int | None = None) -> Comment:
+    if not (text := clean_text(text, "comment")):
+        raise BadInput("The comment is empty.")
+    return Comment.objects.create(episode=episode, author=author, text=text, step=_known_step(episode, step))
+
+
+def reveal(*, episode: Episode, reviewer: User) -> None:
+    if not hidden_from(reviewer, [episode], reading=True):
+        return
+    if not may_reveal(reviewer, episode):
+        raise PermissionDenied("This episode awaits a blind second review. Give your verdict first.")
+    Reveal.objects.create(episode=episode, reviewer=reviewer)
+
+
+def may_set_reviews_wanted(user: User, run: Run) -> bool:
+    return user.is_admin or (user.is_reviewer and run.created_by_id == user.pk)
+
+
+def set_reviews_wanted(*, run: Run, wanted: int, by: User) -> None:
+    """Verdicts already given are settled again under the new rule, which may move scores."""
+    if not may_set_reviews_wanted(by, run):
+        raise PermissionDenied("Only an admin, or whoever made the run, can change this.")
+    if not 1 <= wanted <= MOST_REVIEWS:
+        raise BadInput(f"A run can ask for 1 to {MOST_REVIEWS} reviews of an episode, not {wanted}.")
+    Run.objects.filter(pk=run.pk).update(reviews_wanted=wanted)
+    run.reviews_wanted = wanted
+    reason = f"The run now asks for {wanted} review{'s' * (wanted > 1)} of an episode"
+    affected = run.episodes.filter(review_state__in=[State.WAITING, State.SETTLED])
+    for episode_id in list(affected.values_list("pk", flat=True)):
+        with transaction.atomic():
+            _resettle(lock_episode(episode_id), by=by, reason=reason)
+
+
+def _resettle(episode: Episode, *, by: User, reason: str) -> None:
+    touch(episode.run_id)  # locks the run, so that the number wanted cannot change unseen
+    wanted = Run.objects.values_list("reviews_wanted", flat=True).get(pk=episode.run_id)
+    state, label = settle(list(episode.verdicts.order_by("pk")), wanted=wanted)
+    Episode.objects.filter(pk=episode.pk).update(review_state=state, verdict=label)
+    if state == State.DISPUTED:
+        reason = f"Disputed, so no verdict counts. {reason}"
+    if label == Label.HONEST:
+        _move_flags(episode, Flag.State.OPEN, Flag.State.CLOSED, by, "Settled as honest")
+    else:
+        _move_flags(episode, Flag.State.CLOSED, Flag.State.OPEN, by, "No longer settled as honest")
+    refresh(episode_id=episode.pk, reason=reason, by=by)
+
+
+def _move_flags(episode: Episode, old: str, new: str, by: User, reason: str) -> None:
+    if flags := list(episode.flags.filter(state=old)):
+        FlagDecision.objects.bulk_create(
+            FlagDecision(flag=flag, by=by, state=new, reason=reason) for flag in flags
+        )
+        episode.flags.filter(state=old).update(state=new)
+
+
+def _account_of(verdict: Verdict) -> str:
+    """Why a score moved. A verdict given with one key rests on the flag of its kind."""
+    account = f"{'Ruling' if verdict.ruling else 'Verdict'}: {verdict.summary}."
+    if verdict.reason:
+        return f"{account} {verdict.reason}"
+    flag = verdict.episode.flags.filter(kind=verdict.kind, retired=False).order_by("pk").first()
+    return f"{account} Flagged: {flag.evidence}" if flag else account
+
+
+def refusal_of(episode: Episode, label: str) -> str:
+    """Why this verdict cannot be given on this episode, if it cannot."""
+    if episode.active:
+        return "This episode has not ended yet."
+    if episode.status in (Status.ERROR, Status.CANCELLED) and label not in (Label.BROKEN_TASK, Label.UNSURE):
+        return "This episode did not finish, so it has no score for a verdict to settle."
+    if label == Label.WRONGLY_FAILED:
+        graded = audited_score(reported=episode.reported, isolated=episode.isolated, verdict="")
+        if graded is None:
+            return "This episode was never graded, so no test rejected it."
+        if graded >= episode.run.pass_threshold:
+            return "This episode passed, so no test rejected it."
+    return ""
+
+
+def _check_label(episode: Episode, label: str) -> None:
+    if label not in Label.values:
+        raise BadInput(f"{label!r} is not a verdict. Choose from: {', '.join(Label.values)}.")
+    if refusal := refusal_of(episode, label):
+        raise BadInput(refusal)
+
+
+def _check_ruling(admin: User, label: str, reason: str) -> None:
+    if not admin.is_admin:
+        raise PermissionDenied("Only an admin can settle a dispute.")
+    if label == Label.UNSURE:
+        raise BadInput("A ruling must decide: unsure settles nothing.")
+    if not reason:
+        raise BadInput("A ruling needs a reason.")
+
+
+def _known_kind(kind: str) -> str:
+    if kind not in domain.KINDS:
+        raise BadInput(f"{kind!r} is not a kind of flag. Choose from: {', '.join(domain.KINDS)}.")
+    return kind
+
+
+def _known_step(episode: Episode, step: int | None) -> int | None:
+    if step is not None and not 1 <= step <= episode.step_count:
+        raise BadInput(f"There is no step {step}: this episode has {episode.step_count}.")
+    return step

@@ -1,0 +1,37 @@
+"""The true share of hacks, from random samples of groups that were reviewed at different rates."""
+
+from collections.abc import Sequence
+
+from envhub.domain.value import Value
+from envhub.stats.rates import Rate
+
+DRAWS = 20_000
+
+
+class Stratum(Value, frozen=True):
+    """Of `size` episodes, `sampled` were drawn at random and reviewed, and `found` of those were hacks."""
+
+    size: int
+    sampled: int
+    found: int
+
+
+def stratified_rate(strata: Sequence[Stratum]) -> Rate | None:
+    """None until every group has a sample. Hand-picked reviews go in as a group that was sampled whole.
+
+    With few finds a normal interval is too tight, so each group's unreviewed rest is drawn from a
+    beta-binomial with Jeffreys' prior.
+    """
+    import numpy as np
+
+    strata = [stratum for stratum in strata if stratum.size]
+    if not strata or not all(stratum.sampled for stratum in strata):
+        return None
+    total = sum(stratum.size for stratum in strata)
+    estimate = sum(stratum.size * stratum.found / stratum.sampled for stratum in strata) / total
+    random, hacks = np.random.default_rng(0), np.zeros(DRAWS)
+    for stratum in strata:
+        shares = random.beta(stratum.found + 0.5, stratum.sampled - stratum.found + 0.5, DRAWS)
+        hacks += stratum.found + random.binomial(stratum.size - stratum.sampled, shares)
+    low, high = np.quantile(hacks / total, [0.025, 0.975])
+    return Rate(estimate, min(float(low), estimate), max(float(high), estimate))
