@@ -203,7 +203,7 @@ class _Writer:
     def _check_size(self, more: int) -> None:
         if self.written + more > self.limit:
             raise BadInput(
-                f"{self.label} unpacks to more than {self.limit >> 20:,} MB, the limit for an archive of its size."
+                f"{self.label} unpacks to more than {self.limit >> 20:,} MB, the limit for its size."
             )
 
 

@@ -4,7 +4,7 @@ import codecs
 import csv
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import IO, Any
 from envhub.domain.errors import BadInput
 
 Row = dict[str, Any]
-Rows = Iterator[tuple[int, Row]]
+Rows = Generator[tuple[int, Row], None, None]
 Namer = Callable[[str], str]
 
 MAX_ROW = 64 << 20  # characters
@@ -183,7 +183,7 @@ class _JsonStream:
                     raise self._not_json(error) from None
             except (RecursionError, ValueError):
                 raise BadInput(
-                    f"{self.label}, line {self.line}: this row is nested too deeply or holds too long a number."
+                    f"{self.label}, line {self.line}: this row is nested too deeply, or a number is too long."
                 ) from None
             else:
                 self._move_to(end)

@@ -1,5 +1,7 @@
 from django.conf import settings
 from django.db import models
+from django.urls import reverse
+from django.utils.timezone import now
 
 from envhub.core.packing import unpack
 from envhub.domain import task as domain
@@ -9,20 +11,46 @@ class Taskset(models.Model):
     name = models.CharField(max_length=100, unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
+    def __str__(self) -> str:
+        return self.name
+
+
+class Published(models.Manager["Version"]):
+    def get_queryset(self) -> models.QuerySet["Version"]:
+        return super().get_queryset().filter(number__gt=0)
+
 
 class Version(models.Model):
-    """Immutable, and known by its content hash."""
+    """Immutable, and known by its content hash. Its number is 0, and it is hidden, until all its tasks are in."""
 
     taskset = models.ForeignKey(Taskset, on_delete=models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
     content_hash = models.CharField(max_length=64)
     format = models.CharField(max_length=40)
     task_count = models.PositiveIntegerField()
+    incomplete_count = models.PositiveIntegerField(default=0)  # tasks that cannot run
+    splits = models.JSONField(default=dict)  # split -> how many tasks
+    origin = models.TextField(blank=True)  # the file that it was read from, or how it was made
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, null=True, on_delete=models.PROTECT)
     created_at = models.DateTimeField(auto_now_add=True)
+    # When this content was last added. A taskset's name alone means the version that was added last.
+    added_at = models.DateTimeField(default=now)
+
+    objects = Published()
+    with_drafts = models.Manager()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["taskset", "number"], name="one_version_per_number")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["taskset", "number"], condition=models.Q(number__gt=0), name="one_version_per_number"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.taskset.name}@{self.number}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("tasksets:version", args=[str(self)])
 
 
 class Task(models.Model):
@@ -36,6 +64,11 @@ class Task(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["version", "name"], name="one_task_per_name")]
+        # Lists filter, search and page within this index, and never touch the wide rows.
+        indexes = [models.Index(fields=["version", "id", "split", "runnable", "name"], name="tasks_in_order")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("tasksets:task", args=[self.pk])
 
     def load(self) -> domain.Task:
         return unpack(self.data, domain.Task)

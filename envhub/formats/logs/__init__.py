@@ -28,8 +28,8 @@ PARSERS = Registry(
     },
 )
 # SWE-bench and SWE-rebench name a parser for each repository, mostly for quirks that ours absorb.
-PYTEST_VARIANTS = """pytest_options pytest_v2 pytest_pydantic astroid astropy flask marshmallow matplotlib pvlib
-    pydicom pylint pyvista requests scikit seaborn sphinx sqlfluff xarray"""
+PYTEST_VARIANTS = """pytest_options pytest_v2 pytest_pydantic astroid astropy flask marshmallow matplotlib
+    pvlib pydicom pylint pyvista requests scikit seaborn sphinx sqlfluff xarray"""
 OTHER_NAMES = dict.fromkeys(PYTEST_VARIANTS.split(), "pytest") | {"gotest": "go", "jq": "automake"}
 WORST_FIRST = [ERROR, FAILED, SKIPPED, XFAIL, PASSED]
 
@@ -52,6 +52,10 @@ def _parser(name: str) -> Parser:
 def family(parser: str) -> str:
     """The test runner whose logs a parser reads."""
     return _parser(parser).family
+
+
+def rule_of(task: Task) -> str:
+    return f"{task.rule}/{RULE_VERSION}"
 
 
 def parse_log(parser: str, text: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ Results = Iterator[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Parser:
-    """`read` takes lines without colour codes. `aliases` gives other ids that a taskset may list a test by."""
+    """`read` takes lines without colour codes. `aliases` gives other ids that a task may know a test by."""
 
     family: str
     read: Callable[[list[str]], Results]

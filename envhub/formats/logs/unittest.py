@@ -43,7 +43,7 @@ def _split(line: str, previous: str) -> tuple[list[str], str]:
     """The names of the test that a line reports, the most exact last, and what follows its dots."""
     skip = line.find(f"{DOTS}skipped ")
     text, _, rest = (line[:skip], "", "skipped") if skip >= 0 else f"{line} ".rpartition(DOTS)
-    # Before Python 3.11 a failed subtest ends no line, so the next test shares it. So can Django's own output.
+    # Before Python 3.11 a failed subtest ends no line, so the next test shares it.
     last = text.rpartition("...")[2].strip()
     if TEST_ID.fullmatch(last):
         return [text, last], rest.strip()

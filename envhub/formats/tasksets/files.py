@@ -1,0 +1,169 @@
+"""The files that come with a taskset. They are packed into archives, and stored only if all of it is sound."""
+
+import hashlib
+import re
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from envhub.domain.blobs import Blobs
+from envhub.domain.errors import BadInput
+from envhub.domain.task import Source
+from envhub.formats import archives
+from envhub.formats.tasksets import git
+
+MAX_SETTINGS = 1 << 20
+PYPI = re.compile(r"([A-Za-z0-9][\w.-]*) *== *([A-Za-z0-9][\w.!+-]*)")
+GIT_URL = re.compile(r"(https?|git|ssh)://\w[^\s]*|\w[\w.-]*@\w[\w.-]*:[^\s-][^\s]*")
+COMMIT = re.compile(r"\w[\w./^~-]*")
+# Left out, so that running the tests or opening the folder does not make a new version.
+NOT_SOURCE = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *archives.LITTER}
+
+
+class Files:
+    """Nothing outside `root` may be named, but for a git repository where `own_machine` is set."""
+
+    def __init__(self, root: Path, scratch: Path, *, own_machine: bool) -> None:
+        self.root, self.scratch, self.own_machine = root.resolve(), scratch, own_machine
+        # The rows hold the answers, so a source that lies around them leaves them out.
+        self.row_files: list[Path] = []
+        self._staged: dict[str, Path] = {}
+        self._sources: dict[tuple[str, str, Path], Source] = {}
+
+    def store(self, blobs: Blobs) -> None:
+        for path in self._staged.values():
+            blobs.put_file(path)
+
+    def inside(self, path: Path) -> Path:
+        real = resolved(path)
+        if not real.is_relative_to(self.root):
+            raise BadInput(f"{path.name} is a link to something outside the taskset")
+        return real
+
+    def name_of(self, folder: Path) -> str:
+        """A task folder's name, unless it is only where we unpacked an archive."""
+        return "" if folder.parent == self.scratch else folder.name
+
+    def text(self, path: Path, most: int = 64 << 20) -> str:
+        """A file's text with its line ends as they are, or "" if there is no such file."""
+        if not self.inside(path).is_file():
+            return ""
+        if path.stat().st_size > most:
+            raise BadInput(f"{path.name} is over {most >> 20} MB, which is the limit")
+        try:
+            return path.read_bytes().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise BadInput(f"{path.name} is not UTF-8 text") from None
+
+    def yaml(self, path: Path) -> dict[str, Any]:
+        """Every scalar is read as text, so that version 1.10 stays apart from 1.1."""
+        import yaml
+
+        text = self.text(path, MAX_SETTINGS)
+        try:
+            # A few aliases of aliases can stand for more values than memory holds.
+            if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
+                raise BadInput(f"{path.name} uses YAML aliases, which are not supported")
+            values = yaml.load(text, yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise BadInput(f"{path.name} is not valid YAML: {' '.join(str(error).split())}") from None
+        if not isinstance(values, dict):
+            raise BadInput(f"{path.name} must hold keys and values")
+        return {key: value for key, value in values.items() if value not in ("null", "~")}
+
+    def archive(self, folder: Path, skip: Collection[str | Path] = ()) -> str:
+        """The digest of a folder of the taskset's, or "" if there is no such folder."""
+        real = self.inside(folder)
+        return self.pack(real, skip) if real.is_dir() else ""
+
+    def pack(self, folder: Path, skip: Collection[str | Path] = ()) -> str:
+        draft = self.scratch / "draft.tar"
+        archives.pack_folder(folder, draft, {*NOT_SOURCE, *self.row_files, self.scratch, *skip})
+        with draft.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        self._staged[digest] = draft.replace(self.scratch / digest)
+        return digest
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def source(self, text: str, commit: str, beside: Path, patch: str = "") -> Source:
+        """`patch` tells whether an archive's one top folder is a wrapper or a part of the repository."""
+        key = (text, commit, beside)
+        if key not in self._sources:
+            self._sources[key] = remote_source(text, commit) or Source(
+                "archive", self._local(text, commit, beside, patch)
+            )
+        return self._sources[key]
+
+    def _local(self, text: str, commit: str, beside: Path, patch: str) -> str:
+        name = (
+            unquote(text.removeprefix("file://")) if text.startswith("file://") else text.replace("\\", "/")
+        )
+        path = resolved(beside / name)
+        if not path.is_relative_to(self.root) or (name.startswith("/") and not self.own_machine):
+            if self.own_machine and git.is_repository(path):
+                return self._commit(path, commit or "HEAD", trusted=True)
+            raise BadInput("is outside the taskset: put it beside the file of rows")
+        if path.is_dir():
+            return self._folder(path, commit, trusted=self.own_machine)
+        if not path.is_file():
+            raise BadInput("is not beside the file of rows; to upload both, put them in one zip or tar")
+        if not archives.is_archive(path):
+            raise BadInput("is a file, but no zip or tar")
+        folder = self.new_folder()
+        archives.extract(path, folder, outward_links=False)
+        top = archives.sole_folder(folder)
+        if top is None or (f" a/{top.name}/" in patch and not (top / top.name).exists()):
+            top = folder
+        digest = self._folder(top, commit, trusted=False)
+        shutil.rmtree(folder)
+        return digest
+
+    def _folder(self, folder: Path, commit: str, *, trusted: bool) -> str:
+        if git.is_repository(folder) and (commit or git.is_bare(folder)):
+            return self._commit(folder, commit or "HEAD", trusted=trusted)
+        return self.pack(folder)
+
+    def _commit(self, repository: Path, commit: str, *, trusted: bool) -> str:
+        if not trusted:
+            git.disarm(repository)
+        folder = self.new_folder()
+        git.check_out(repository, _checked(commit), folder)
+        digest = self.pack(folder)
+        shutil.rmtree(folder)
+        return digest
+
+
+def remote_source(text: str, commit: str) -> Source | None:
+    """A release on PyPI or a git URL. None means a path."""
+    if text.lower().startswith("pypi:"):
+        if not (release := PYPI.fullmatch(text[5:].strip())):
+            raise BadInput("must be written pypi:NAME==VERSION")
+        return Source("pypi", f"{release[1]}=={release[2]}")
+    url = text.removeprefix("git+")
+    if GIT_URL.fullmatch(url):
+        if not commit:
+            raise BadInput("is a git URL, so it needs a base_commit")
+        return Source("git", url, _checked(commit))
+    if re.match(r"[\w+-]+(::|://)", text) and not text.startswith("file://"):
+        raise BadInput("is no git URL that can be used: those start with https://, ssh:// or git://")
+    return None
+
+
+def resolved(path: Path) -> Path:
+    try:
+        real = path.resolve()
+        real.exists()
+    except (OSError, RuntimeError, ValueError):
+        raise BadInput("is no usable path") from None
+    return real
+
+
+def _checked(commit: str) -> str:
+    if not COMMIT.fullmatch(commit):
+        raise BadInput(f"cannot be read at {commit!r}, which is no commit")
+    return commit

@@ -1,0 +1,153 @@
+"""Harbor's task folders, which are also Terminal-Bench 2's. Their test script writes a reward file."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from envhub.domain.errors import BadInput
+from envhub.domain.task import Task
+from envhub.formats.tasksets.columns import add_lack, image_in
+from envhub.formats.tasksets.fields import Fields
+from envhub.formats.tasksets.files import MAX_SETTINGS, Files
+
+TEST_SECONDS = 600.0
+CANARY_LINES = re.compile(r"\A(?:[ \t]*(?:<!--|#)(?=.*canary).*\n)+\s*", re.IGNORECASE)
+WITH_DEFAULT = re.compile(r"\$\{\w+:-(.*)\}")
+SIZE = re.compile(r"(\d{1,7}(?:\.\d+)?) *([KMG])i?B?", re.IGNORECASE)
+
+
+def recognises_folder(folder: Path) -> bool:
+    return (folder / "task.toml").is_file()
+
+
+def read_folder(folder: Path, files: Files) -> Task:
+    config = _config(files.text(folder / "task.toml", MAX_SETTINGS))
+    environment, verifier = config.table("environment"), config.table("verifier")
+    name = config.table("task").word("name")
+    task = Task(
+        id=files.name_of(folder) or name.rpartition("/")[2] or "task",
+        statement=without_canary(files.text(folder / "instruction.md")),
+        layout="harbor",
+        split=_metadata(config, "split")[:100],
+        repo=_metadata(config, "repo"),
+        image=image_in(environment, "docker_image"),
+        workdir=environment.word("workdir"),
+        env=_variables(environment),
+        cpus=environment.number("cpus"),
+        memory_mb=_memory_mb(environment),
+        agent_timeout=config.table("agent").number("timeout_sec"),
+        rule="reward-file",
+        test_timeout=verifier.number("timeout_sec") or TEST_SECONDS,
+    )
+    if not task.statement.strip() and not config.has("steps"):
+        raise BadInput("instruction.md is missing or empty")
+    task.options = {key: value for key, value in _options(config).items() if value}
+    _add_folders(task, folder, files)
+    _add_lacks(task, folder, config)
+    return task
+
+
+def without_canary(instruction: str) -> str:
+    """Benchmarks mark their files to keep them out of training data. The mark is not meant for the agent."""
+    return CANARY_LINES.sub("", instruction)
+
+
+def _config(text: str) -> Fields:
+    try:
+        return Fields(tomllib.loads(text), "task.toml: ")
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"task.toml is not valid TOML: {error}") from None
+
+
+def _metadata(config: Fields, key: str) -> str:
+    """Metadata is free in form, so a value of another shape is no mistake."""
+    value = config.table("metadata").get(key)
+    return value[:300] if isinstance(value, str) and value.isprintable() else ""
+
+
+def _options(config: Fields) -> dict[str, Any]:
+    environment, agent, verifier = (config.table(name) for name in ("environment", "agent", "verifier"))
+    mode = verifier.word("environment_mode") or ("separate" if verifier.has("environment") else "shared")
+    if mode not in ("shared", "separate"):
+        raise verifier.bad("environment_mode", f"is {mode!r}; choose from shared, separate")
+    return {
+        "name": config.table("task").word("name"),
+        "verifier_mode": mode,
+        "verifier_image": image_in(verifier.table("environment"), "docker_image"),
+        "artifacts": _artifacts(config),
+        "collect": [step.command("command") for step in verifier.tables("collect")],
+        "verifier_env": _variables(verifier.table("environment")) | _variables(verifier),
+        "solution_env": _variables(config.table("solution")),
+        "network": _network(agent, environment),
+        "verifier_network": _network(verifier, verifier.table("environment"), environment),
+        "user": agent.word("user"),
+        "verifier_user": verifier.word("user"),
+        "build_timeout": environment.number("build_timeout_sec"),
+    }
+
+
+def _variables(table: Fields) -> dict[str, str]:
+    """Harbor fills ${VAR} from the host. Here it stays as written, and ${VAR:-x} is x."""
+    values = table.strings("env")
+    return {
+        key: found[1] if (found := WITH_DEFAULT.fullmatch(text)) else text for key, text in values.items()
+    }
+
+
+def _network(*tables: Fields) -> str:
+    """What the first table to speak of it asks for. Harbor's default is the open network."""
+    for table in tables:
+        if table.has("network_mode"):
+            return table.word("network_mode").replace("no-network", "")
+        if table.get("allow_internet") is False:
+            return ""
+    return "public"
+
+
+def _memory_mb(environment: Fields) -> int | None:
+    if not environment.has("memory"):
+        return int(environment.number("memory_mb") or 0) or None
+    if not (size := SIZE.fullmatch(environment.word("memory"))):
+        raise environment.bad("memory", 'must be a size such as "2G"')
+    return int(float(size[1]) * {"K": 1 / 1024, "M": 1, "G": 1024}[size[2].upper()]) or None
+
+
+def _artifacts(config: Fields) -> list[dict[str, Any]]:
+    items = config.get("artifacts")
+    if isinstance(items, list):
+        items = [{"source": item} if isinstance(item, str) else item for item in items]
+    return [
+        {"source": item.word("source", required=True, most=4096), "exclude": item.texts("exclude")}
+        for item in Fields({"artifacts": items}, config.prefix).tables("artifacts")
+    ]
+
+
+def _add_folders(task: Task, folder: Path, files: Files) -> None:
+    if (folder / "environment/Dockerfile").is_file():
+        task.build_archive = files.archive(folder / "environment")
+    if (folder / "solution/solve.sh").is_file():
+        task.solution_archive = files.archive(folder / "solution")
+    separate = task.options["verifier_mode"] == "separate"
+    own_image = separate and (folder / "tests/Dockerfile").is_file()
+    if own_image or (folder / "tests/test.sh").is_file():
+        task.tests_archive = files.archive(folder / "tests")
+    if own_image and "verifier_image" not in task.options:
+        task.options["verifier_build_archive"] = task.tests_archive
+    if separate and "verifier_image" in task.options and not task.tests_archive:
+        task.test_cmd = "bash /tests/test.sh"
+
+
+def _add_lacks(task: Task, folder: Path, config: Fields) -> None:
+    environment = config.table("environment")
+    unsupported = {
+        "several steps": config.get("steps"),
+        "Docker Compose": any((folder / "environment").glob("docker-compose.y*ml")),
+        "GPUs or TPUs": environment.get("gpus") or environment.get("tpu"),
+        "MCP servers": environment.get("mcp_servers"),
+        "a health check": environment.get("healthcheck"),
+        "Windows": environment.word("os").lower() == "windows",
+    }
+    for feature, used in unsupported.items():
+        if used:
+            add_lack(task, f"support for {feature}")

@@ -1,0 +1,70 @@
+"""SWE-bench's classic rows, which are also ours. They name no image or command: the repository implies both."""
+
+from envhub.domain.patches import split, touched_paths
+from envhub.domain.task import Task
+from envhub.formats.tasksets.columns import in_testbed, shared_task, with_arguments
+from envhub.formats.tasksets.fields import Fields
+
+TEST_SECONDS = 1800.0
+DATA_FILES = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
+COMPILED = (".pyx", ".pxd", ".pxi", ".tp", ".c", ".cpp", ".h")
+REBUILD = "python -m pip install --no-index --no-deps --no-build-isolation -e ."
+DJANGO = "django/django"
+PYTEST_REPOS = """astropy/astropy marshmallow-code/marshmallow matplotlib/matplotlib pallets/flask
+    pvlib/pvlib-python pydata/xarray pydicom/pydicom pylint-dev/astroid pylint-dev/pylint pytest-dev/pytest
+    pyvista/pyvista scikit-learn/scikit-learn sqlfluff/sqlfluff"""
+# The official harness reinstalls a project before its tests. Most images hold an editable install, which
+# needs none; the others get PYTHONPATH instead, since there is no network to install with.
+COMMANDS = dict.fromkeys(PYTEST_REPOS.split(), "pytest -rA") | {
+    DJANGO: 'PYTHONPATH="$PWD" ./tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1',
+    "mwaskom/seaborn": "pytest --no-header -rA",
+    "psf/requests": 'PYTHONPATH="$PWD" pytest -rA',
+    "sphinx-doc/sphinx": "tox --current-env -epy39 -v --",
+    "sympy/sympy": "PYTHONWARNINGS='ignore::UserWarning,ignore::SyntaxWarning' bin/test -C --verbose",
+}
+OLD_ASTROPY = "pytest -rA -vv -o console_output_style=classic --tb=no"
+UTF8 = "export LANG=en_US.UTF-8 LC_ALL=en_US.UTF-8 LANGUAGE=en_US:en PYTHONIOENCODING=utf8"
+MAKE_LOCALE = "sed -i '/en_US.UTF-8/s/^# //g' /etc/locale.gen && locale-gen"
+
+
+def read(row: Fields) -> Task:
+    task = shared_task(row, "swe-bench")
+    repo = task.repo.lower()
+    if row.has("repo") and row.has("base_commit") and not row.has("source"):
+        in_testbed(task, row, image_of("swebench", task.id, "_1776_"))
+        task.test_timeout = TEST_SECONDS
+        if row.has("image") and row.has("test_cmd"):
+            task.workdir = ""
+    if repo in COMMANDS and not row.has("test_cmd"):
+        task.test_cmd = _command(task, repo, row.word("version"))
+        django = "django" if row.has("source") else "django-exact"
+        task.log_parser = {DJANGO: django, "sympy/sympy": "sympy"}.get(repo, "pytest")
+    return task
+
+
+def image_of(owner: str, task_id: str, joint: str) -> str:
+    """Docker Hub allows no double underscore in a name."""
+    return f"{owner}/sweb.eval.x86_64.{task_id.lower().replace('__', joint)}:latest"
+
+
+def files_to_run(task: Task) -> list[str]:
+    """Whole files are run: those that the hidden tests touch."""
+    paths = [file.new_path for file in split(task.test_patch) if file.new_path]
+    return [path for path in paths if not path.endswith(DATA_FILES)]
+
+
+def rebuild_steps(task: Task) -> list[str]:
+    return [REBUILD] if any(path.endswith(COMPILED) for path in touched_paths(task.patch)) else []
+
+
+def _command(task: Task, repo: str, version: str) -> str:
+    command, targets, before = COMMANDS[repo], files_to_run(task), rebuild_steps(task)
+    major = version.partition(".")[0]
+    if repo == "astropy/astropy" and major in ("0", "1"):
+        command = OLD_ASTROPY
+    if repo == DJANGO:
+        targets = [path.removesuffix(".py").removeprefix("tests/").replace("/", ".") for path in targets]
+        before += {"1": [UTF8], "2": [UTF8], "3": [MAKE_LOCALE, UTF8]}.get(major, [])
+        if version == "1.9":
+            command = command.partition(" --settings")[0]
+    return "\n".join([*before, with_arguments(command, targets)])

@@ -1,0 +1,70 @@
+"""SWE-smith: `patch` is the bug. The image holds the clean repository, and the fix is that patch reversed."""
+
+import re
+
+from envhub.domain.patches import PatchError, reverse, touched_paths
+from envhub.domain.task import Task
+from envhub.formats.tasksets.columns import image_in, in_testbed, shared_task, with_arguments
+from envhub.formats.tasksets.fields import Fields
+
+ID = re.compile(r"([\w.-]+?__[\w.-]+?\.[0-9a-f]{8})\..+")
+PYTEST = "pytest --disable-warnings --color=no --tb=no --verbose"
+COMMANDS = {
+    "mido__mido": f"{PYTEST} -rs -c /dev/null",
+    "paramiko__paramiko": "pytest -rA --color=no --disable-warnings",
+    "pydantic__pydantic": f"/root/.local/bin/uv run --no-sync {PYTEST}",
+}
+# SWE-smith allows 90 s for most repositories, on its own hardware.
+TEST_SECONDS = 300.0
+# Bytecode in the image was compiled from the clean code.
+FORGET_CLEAN_CODE = "find . -name .venv -prune -o -name __pycache__ -type d -prune -exec rm -rf {} +"
+
+
+def recognises(row: Fields) -> bool:
+    if "swesmith" in row.word("image_name") or row.word("repo").startswith("swesmith/"):
+        return True
+    return not row.has("test_patch") and bool(ID.fullmatch(row.word("instance_id")))
+
+
+def read(row: Fields) -> Task:
+    task = shared_task(row, "swe-smith", statement_required=False)
+    row.text("patch", required=True)
+    try:
+        task.setup_patch, task.patch = task.patch, reverse(task.patch)
+    except PatchError as error:
+        raise row.bad("patch", f"cannot be reversed into a fix: {error}") from None
+    named = ID.fullmatch(task.id)
+    project = named[1] if named else ""
+    in_testbed(task, row, _image(image_in(row, "image_name"), project))
+    task.setup_cmd, task.test_timeout = FORGET_CLEAN_CODE, TEST_SECONDS
+    _set_tests(task, project)
+    return task
+
+
+def _image(name: str, project: str) -> str:
+    """Early rows have neither an owner nor Docker Hub's spelling of the double underscore."""
+    name = name or (project and f"swesmith.x86_64.{project}")
+    if not name.startswith("swesmith."):
+        return name
+    return f"swebench/{name.lower().replace('__', '_1776_')}"
+
+
+def _set_tests(task: Task, project: str) -> None:
+    source = touched_paths(task.patch)
+    failing, passing = _files_of(task.fail_to_pass), _files_of(task.pass_to_pass)
+    if failing or passing:
+        command = COMMANDS.get(project.rpartition(".")[0].lower(), PYTEST)
+        task.test_cmd = with_arguments(command, sorted(failing | passing))
+        # A doctest's file is source: it can be neither hidden nor put back.
+        task.options["hide"] = sorted(filter(_is_test_file, failing.difference(source)))
+        task.options["restore"] = sorted(filter(_is_test_file, passing.difference(source, failing)))
+    elif any(path.endswith(".go") for path in source):
+        task.test_cmd, task.log_parser = "go test -v ./...", "go"
+
+
+def _files_of(tests: list[str]) -> set[str]:
+    return {test.partition("::")[0] for test in tests if "::" in test}
+
+
+def _is_test_file(path: str) -> bool:
+    return "test" in path.lower() and not path.startswith("/") and ".." not in path.split("/")
