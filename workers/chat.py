@@ -8,12 +8,14 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from envhub.domain.endpoint import Endpoint
 from envhub.domain.errors import ModelError, ModelRejected
 from envhub.domain.step import Usage
 from envhub.domain.value import storable
+
+T = TypeVar("T")
 
 CALLS_BEFORE_GIVING_UP = 8
 LONGEST_CALL = 900.0
@@ -52,7 +54,7 @@ class Reply:
         return {"role": "assistant", "content": self.text} | ({"tool_calls": calls} if calls else {})
 
 
-class _Passing(Exception):
+class Passing(Exception):
     """A failure that waiting may mend."""
 
     def __init__(self, cause: str, retry_after: str = "") -> None:
@@ -70,6 +72,46 @@ def key_of(endpoint: Endpoint) -> str:
     )
 
 
+def quoted(endpoint: Endpoint, text: str) -> str:
+    """Services echo the key in their complaints, and these are stored."""
+    key = key_of(endpoint)
+    return (text.replace(key, "[key]") if key else text).strip()[:500]
+
+
+def refusal(endpoint: Endpoint, status: int, body: str, headers: Any) -> Exception:
+    """The error that an HTTP failure amounts to."""
+    cause = f"HTTP {status}: {quoted(endpoint, body)}"
+    if status in HOPELESS or "insufficient_quota" in body:
+        return ModelRejected(f"{endpoint.name} rejects the run's calls with {cause}")
+    if status in PASSING or status >= 500:
+        return Passing(cause, headers.get("retry-after", ""))
+    return (ContextFull if TOO_LONG.search(body) else ModelError)(f"{endpoint.name} answered {cause}")
+
+
+def patiently(
+    call: Callable[[], T], endpoint: Endpoint, check: Callable[[], None], lose: Callable[[float], None]
+) -> T:
+    """Repeat `call` while it raises Passing. `lose` is told the seconds that each failure cost."""
+    failures = 0
+    while True:
+        began = time.monotonic()
+        try:
+            return call()
+        except Passing as failure:
+            if (failures := failures + 1) == CALLS_BEFORE_GIVING_UP:
+                raise ModelError(f"{endpoint.name} failed {failures} calls in a row: {failure}") from None
+            backoff = 0.25 * 2**failures * random.uniform(0.5, 1)
+            _wait(backoff if failure.retry_after is None else failure.retry_after, check)
+            lose(time.monotonic() - began)
+
+
+def _wait(seconds: float, check: Callable[[], None]) -> None:
+    until = time.monotonic() + min(seconds, LONGEST_WAIT)
+    while (left := until - time.monotonic()) > 0:
+        check()
+        time.sleep(min(left, 0.5))
+
+
 class Chat:
     """`check` is called while it waits, and may raise to stop it."""
 
@@ -84,8 +126,7 @@ class Chat:
 
         self.endpoint, self.model, self.sampling, self._check = endpoint, model, sampling, check
         self.seconds_lost = 0.0  # by the latest `ask`, to failed calls and the waits between them
-        self._key = key_of(endpoint)
-        self._client = OpenAI(base_url=endpoint.base_url, api_key=self._key or "none", max_retries=0)
+        self._client = OpenAI(base_url=endpoint.base_url, api_key=key_of(endpoint) or "none", max_retries=0)
 
     def __enter__(self) -> Self:
         return self
@@ -95,24 +136,12 @@ class Chat:
 
     def ask(self, messages: list[dict[str, Any]], tools: list[Any], seconds_left: float = math.inf) -> Reply:
         """Raises TimeoutError if one call outlasts `seconds_left`, and ModelError if none succeeds."""
-        began, failures, self.seconds_lost = time.monotonic(), 0, 0.0
-        while True:
-            try:
-                return self._call(messages, tools, seconds_left)
-            except _Passing as failure:
-                if (failures := failures + 1) == CALLS_BEFORE_GIVING_UP:
-                    raise ModelError(
-                        f"{self.endpoint.name} failed {failures} calls in a row: {failure}"
-                    ) from None
-                backoff = 0.25 * 2**failures * random.uniform(0.5, 1)
-                self._wait(backoff if failure.retry_after is None else failure.retry_after)
-                self.seconds_lost = time.monotonic() - began
+        self.seconds_lost = 0.0
 
-    def _wait(self, seconds: float) -> None:
-        until = time.monotonic() + min(seconds, LONGEST_WAIT)
-        while (left := until - time.monotonic()) > 0:
-            self._check()
-            time.sleep(min(left, 0.5))
+        def lose(seconds: float) -> None:
+            self.seconds_lost += seconds
+
+        return patiently(lambda: self._call(messages, tools, seconds_left), self.endpoint, self._check, lose)
 
     def _call(self, messages: Any, tools: list[Any], seconds_left: float) -> Reply:
         import openai
@@ -125,29 +154,19 @@ class Chat:
                 timeout=min(seconds_left, LONGEST_CALL),
             )
         except openai.APIStatusError as error:
-            raise self._refusal(error.status_code, error.response.text, error.response.headers) from None
+            raise refusal(
+                self.endpoint, error.status_code, error.response.text, error.response.headers
+            ) from None
         except openai.APIConnectionError as error:
             if isinstance(error, openai.APITimeoutError) and seconds_left <= LONGEST_CALL:
                 raise TimeoutError from None
-            raise _Passing(self._quoted(str(error.__cause__ or error))) from None
+            raise Passing(quoted(self.endpoint, str(error.__cause__ or error))) from None
         try:
             return self._read(json.loads(response.content))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise _Passing(f"its answer is not a chat completion: {self._quoted(response.text)}") from None
-
-    def _refusal(self, status: int, body: str, headers: Any) -> Exception:
-        cause = f"HTTP {status}: {self._quoted(body)}"
-        if status in HOPELESS or "insufficient_quota" in body:
-            return ModelRejected(f"{self.endpoint.name} rejects the run's calls with {cause}")
-        if status in PASSING or status >= 500:
-            return _Passing(cause, headers.get("retry-after", ""))
-        return (ContextFull if TOO_LONG.search(body) else ModelError)(
-            f"{self.endpoint.name} answered {cause}"
-        )
-
-    def _quoted(self, text: str) -> str:
-        """Services echo the key in their complaints, and these are stored."""
-        return (text.replace(self._key, "[key]") if self._key else text).strip()[:500]
+            raise Passing(
+                f"its answer is not a chat completion: {quoted(self.endpoint, response.text)}"
+            ) from None
 
     def _read(self, body: dict[str, Any]) -> Reply:
         choice = body["choices"][0]

@@ -61,3 +61,14 @@ def set_password(*, user: User, password: str) -> None:
         raise BadInput("The password is empty.")
     user.set_password(password)
     user.save(update_fields=["password"])
+
+
+def change_user(*, user: User, by: User, role: str, active: bool, password: str = "") -> None:
+    """Accounts are closed and never deleted, since verdicts name them."""
+    if user == by and (role != Role.ADMIN or not active):
+        raise BadInput("You cannot take away your own admin role. Another admin can.")
+    user.role, user.is_active = role, active
+    user.is_superuser = user.is_superuser and role == Role.ADMIN
+    user.save(update_fields=["role", "is_active", "is_superuser"])
+    if password:
+        set_password(user=user, password=password)

@@ -61,8 +61,8 @@ def envhub(context: click.Context) -> None:
     """Trajectory review and scoring audits for coding agents. All data lives in ENVHUB_HOME."""
     from envhub.core.database import migrate
 
-    # The doctor must be able to speak of a database that does not answer.
-    if context.invoked_subcommand != "doctor":
+    # One must speak of a database that does not answer, and the other migrates as its backup needs.
+    if context.invoked_subcommand not in ("doctor", "restore"):
         migrate()
 
 

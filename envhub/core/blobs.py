@@ -73,6 +73,14 @@ class BlobStore:
         except FileNotFoundError:
             raise StorageError(f"Blob {digest} is missing from the blob store.") from None
 
+    def stored_names(self, digest: str) -> list[str]:
+        return [name for name in (name_of(digest), f"{name_of(digest)}.zst") if default_storage.exists(name)]
+
+    def delete(self, digest: str) -> None:
+        """Only for a blob that nothing else can be using: the same content is stored once for all."""
+        for name in self.stored_names(digest):
+            default_storage.delete(name)
+
     def _save(self, name: str, content: File) -> None:
         try:
             default_storage.save(name, content)

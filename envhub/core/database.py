@@ -1,4 +1,6 @@
 import fcntl
+from collections.abc import Iterator
+from typing import Any
 
 from django.conf import settings
 from django.core.management import call_command
@@ -15,3 +17,12 @@ def migrate() -> None:
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+
+
+def in_pages(model: Any, fields: list[str], size: int = 200) -> Iterator[list[tuple[Any, ...]]]:
+    """A whole table as rows of (key, *fields), with no cursor held open between pages."""
+    rows = model._base_manager.order_by("pk").values_list(model._meta.pk.attname, *fields)
+    page = list(rows[:size])
+    while page:
+        yield page
+        page = list(rows.filter(pk__gt=page[-1][0])[:size])
