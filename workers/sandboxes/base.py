@@ -47,6 +47,7 @@ class Environment:
     key: str
     workdir: str
     baseline: str  # digest of a zip of the repository, without .git
+    # "hidden" is the digest of a zip of what the task's `hide` option took out of the repository.
     details: dict[str, Any] = field(default_factory=dict)
 
 
@@ -79,7 +80,8 @@ class Sandbox(ABC):
         """A regular file's content, or None. Never a file of the host, whatever links were left."""
 
     @abstractmethod
-    def remove(self, path: str) -> None: ...
+    def remove(self, path: str) -> None:
+        """Remove a file, link or folder, if it is there."""
 
     @abstractmethod
     def observe(self) -> list[Change]:
