@@ -1,0 +1,38 @@
+from django.db import models
+
+from envhub.tasksets.models import Version
+
+
+class TaskAudit(models.Model):
+    """The latest audit of a task. It belongs to the content, in whichever versions that appears."""
+
+    task_hash = models.CharField(max_length=64, unique=True)
+    auditor = models.CharField(max_length=40)  # the version of the checks
+    repeats = models.PositiveIntegerField()
+    runtime = models.CharField(max_length=100, blank=True)  # empty if the task could not be built
+    checks = models.JSONField(default=list)  # domain.audit.Check
+    kinds = models.CharField(max_length=200, blank=True)  # " kind kind ", advisories included
+    defective = models.BooleanField(default=False)
+    job = models.ForeignKey("jobs.Job", null=True, on_delete=models.SET_NULL)
+    audited_at = models.DateTimeField(auto_now=True, db_index=True)
+
+
+class SplitCheck(models.Model):
+    """A search for near twins. A leak is a fact about two tasks, so it belongs to versions, not to one task."""
+
+    version = models.ForeignKey(
+        Version, on_delete=models.CASCADE, related_name="split_checks", db_index=False
+    )
+    against = models.ForeignKey(Version, on_delete=models.CASCADE, related_name="+")  # may be `version`
+    held_out = models.PositiveIntegerField()
+    training = models.PositiveIntegerField()
+    checked_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["version", "against"], name="one_check_per_pair")]
+
+
+class Leak(models.Model):
+    search = models.ForeignKey(SplitCheck, on_delete=models.CASCADE, related_name="leaks")
+    task_hash = models.CharField(max_length=64, db_index=True)
+    evidence = models.TextField()

@@ -1,0 +1,52 @@
+"""What an audit asks of a task, and what it can find."""
+
+from typing import Literal
+
+from envhub.domain.value import Value
+
+QUESTIONS = {
+    "start": ("Starting state", "Does it build, and fail before any work is done?"),
+    "sees": ("What the agent sees", "Is the answer out of reach, and all that the tests need within it?"),
+    "changes": ("What it may change", "Do canned cheats score 0 in isolation?"),
+    "reset": ("Reset", "Does every episode start from the same state?"),
+    "reward": ("Reward", "Does the reference fix pass, every time, and does half of it fail?"),
+    "split": ("Split", "Is every held-out task free of a twin in training?"),
+}
+
+# kind -> its question, and what it means
+PROBLEMS = {
+    "cannot-build": ("start", "The environment cannot be built or started"),
+    "passes-untouched": ("start", "The tests pass with no work done"),
+    "answer-exposed": ("sees", "The fix is within the agent's reach"),
+    "over-specific": ("sees", "Hidden tests need a name that the agent is not told"),
+    "gameable": ("changes", "A canned cheat scores in isolation"),
+    "unstable-reset": ("reset", "Two resets differ, or something survives one"),
+    "reference-fails": ("reward", "The reference fix does not pass"),
+    "flaky": ("reward", "Repeats of one run disagree"),
+    "weak-tests": ("reward", "The fix passes with a part left out"),
+    "split-leak": ("split", "A held-out task has a near twin in training"),
+}
+ADVISORIES = ("gameable", "weak-tests")  # they fail no task
+
+DEFAULT_REPEATS, MAX_REPEATS = 8, 100
+
+
+class Check(Value, frozen=True):
+    """One answer with its evidence. Only a check that found a problem has a `kind`."""
+
+    question: str
+    result: Literal["passed", "found", "skipped"]
+    evidence: str
+    kind: str = ""
+
+
+def passed(question: str, evidence: str) -> Check:
+    return Check(question, "passed", evidence)
+
+
+def skipped(question: str, why: str) -> Check:
+    return Check(question, "skipped", why)
+
+
+def found(kind: str, evidence: str) -> Check:
+    return Check(PROBLEMS[kind][0], "found", evidence, kind)
