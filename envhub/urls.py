@@ -14,7 +14,6 @@ APPS = [
     "reviews",
     "judges",
     "comparisons",
-    "gym",
     "operations",
 ]
 

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from envhub.accounts.services import add_token, add_user
 from tests.support.needs import missing
+from tests.support.site import PASSWORD, use_cached_builds
 
-PASSWORD = "correct horse battery"
 BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 settings.register_profile(
@@ -31,6 +31,13 @@ def pytest_collection_modifyitems(items):
         uses = {"db", "transactional_db", "live_server"} & set(item.fixturenames)
         if uses or item.get_closest_marker("django_db"):
             item.add_marker("database")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cached_builds():
+    from django.conf import settings
+
+    use_cached_builds(settings.HOME)
 
 
 @pytest.fixture(scope="session")
@@ -104,3 +111,28 @@ def open_page(chromium):
     for context in contexts:
         context.close()
     assert not problems
+
+
+@pytest.fixture
+def toy(transactional_db, tmp_path):
+    """toy(ids, **request) submits a run on the toy taskset; `tests.support.toy.play` plays it."""
+    from envhub.runs.request import RunRequest
+    from envhub.runs.submitting import submit_run
+    from envhub.tasksets.services import add_taskset
+    from tests.support.toy import write_taskset
+
+    def submit(ids=("mean",), columns=None, **request):
+        add_taskset(path=write_taskset(tmp_path / "toy", ids, **columns or {}), name="toy")
+        harness = "script" if "script" in request else "noop"
+        return submit_run(RunRequest(**{"taskset": "toy", "name": "run", "harness": harness} | request))
+
+    return submit
+
+
+@pytest.fixture
+def sandboxed():
+    """For a test that executes episodes on the best runtime there is."""
+    from workers.machine import best_runtime
+
+    name, problems = best_runtime()
+    return name or missing(f"no sandbox can start: {problems}")

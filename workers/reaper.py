@@ -6,6 +6,7 @@ from django.utils.timezone import now
 
 from envhub.core.broker import EPISODES, JOBS, OPEN, waiting
 from envhub.domain.episode import Status
+from envhub.gym.services import cancel_revoked
 from envhub.jobs.models import Job, Worker
 from envhub.jobs.services import release_jobs, send_job
 from envhub.runs.dispatch import dispatch
@@ -21,6 +22,7 @@ def release_lost_work() -> None:
     silent = now() - SILENCE
     release_episodes(Episode.objects.filter(heartbeat_at__lt=silent), lost=True)
     release_jobs(Job.objects.filter(heartbeat_at__lt=silent))
+    cancel_revoked()
     if (gone := Worker.objects.filter(heartbeat_at__lt=silent)).exists():
         gone.delete()
 

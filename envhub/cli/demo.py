@@ -44,14 +44,9 @@ def _runtime() -> str:
 
 
 def _announce(runs: list[Run], supervisor: Supervisor) -> None:
-    left = list(runs)
-    while left:
-        supervisor.tick()
-        time.sleep(0.25)
-        for run in [
-            run
-            for run in left
-            if not run.episodes.filter(status__in=[Status.QUEUED, Status.RUNNING]).exists()
-        ]:
-            say(summarise(run))
-            left.remove(run)
+    for run in runs:
+        while run.episodes.filter(status__in=[Status.QUEUED, Status.RUNNING]).exists():
+            supervisor.tick()
+            time.sleep(0.25)
+        run.refresh_from_db()
+        say(summarise(run))

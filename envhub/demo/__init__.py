@@ -36,7 +36,7 @@ def load_demo(*, user: User, runtime: str) -> list[Run]:
     runs = []
     for name, script, steps in RUNS:
         request = RunRequest(
-            taskset=f"{TASKSET}@{version.number}",
+            taskset=str(version),
             name=name,
             harness="script",
             model=f"scripted-{script}",

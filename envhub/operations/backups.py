@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 import zstandard
 from django.apps import apps
+from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.core.management.color import no_style
@@ -25,6 +26,7 @@ from django.db.migrations.executor import MigrationExecutor
 from envhub import __version__
 from envhub.core.database import in_pages, migrate
 from envhub.domain.errors import BadInput
+from envhub.tasksets import words
 
 FORMAT = 1
 BLOB = re.compile(r"blobs/([0-9a-f]{2}/[0-9a-f]{64}(?:\.zst)?)")
@@ -79,6 +81,8 @@ def restore(path: Path) -> dict[str, int]:
     except DAMAGE as error:
         raise BadInput(f"{path} is not a whole envhub backup: {error}") from None
     migrate()
+    words.rebuild()
+    shutil.rmtree(settings.HOME / "cache", ignore_errors=True)
     return {"rows": rows, "blobs": copied}
 
 

@@ -87,9 +87,7 @@ class RunForm(forms.Form):
             .order_by("taskset__name", "-number")
         )
         choices = {
-            "taskset": [
-                (version_name(each), f"{version_name(each)} · {each.task_count:,} tasks") for each in versions
-            ],
+            "taskset": [(str(each), f"{each} · {each.task_count:,} tasks") for each in versions],
             "harness": [
                 (name, f"{name}: {HINTS[name]}" if name in HINTS else name)
                 for name in HARNESSES.names()
@@ -139,10 +137,6 @@ class RunForm(forms.Form):
         return self.agent.options.get("script") if self.agent else None
 
 
-def version_name(version: Version) -> str:
-    return f"{version.taskset.name}@{version.number}"
-
-
 def _copied(like: Run, agent: Run) -> dict[str, Any]:
     setup = like.setup
     initial = {name: "none" if setup[name] is None else setup[name] for name in LIMITS if name in setup}
@@ -160,7 +154,7 @@ def _copied(like: Run, agent: Run) -> dict[str, Any]:
     if version := like.version or agent.version:
         tasks = list(like.episodes.order_by("task_id").values_list("task_id", flat=True).distinct())
         initial |= {
-            "taskset": version_name(version),
+            "taskset": str(version),
             "tasks": "\n".join(tasks * (len(tasks) < version.task_count)),
         }
     return initial

@@ -11,7 +11,7 @@ from envhub.audits.selectors import warning_for
 from envhub.core.broker import EPISODES
 from envhub.domain.errors import BadInput
 from envhub.jobs.services import has_worker
-from envhub.runs.forms import RunForm, version_name
+from envhub.runs.forms import RunForm
 from envhub.runs.lifecycle import cancel_run, resume_run
 from envhub.runs.models import Run
 from envhub.tasksets.models import Version
@@ -30,7 +30,7 @@ def new(request: HttpRequest) -> HttpResponse:
         request.POST.get("taskset") or request.GET.get("taskset") or form.initial.get("taskset")
     )
     if version:
-        form.initial["taskset"] = version_name(version)
+        form.initial["taskset"] = str(version)
     if tasks := request.GET.getlist("task"):
         form.initial["tasks"] = "\n".join(tasks)
     context = {

@@ -11,21 +11,34 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
+from tests.support.runtimes import CACHE
+
 PASSWORD = "correct horse battery"
 
 
-def wait_until(condition, what, seconds=180):
+def wait_until(condition, what, seconds=180, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 
+def use_cached_builds(home):
+    """Each data folder would otherwise spend seconds on its first virtual environment."""
+    if not (home / "sandboxes").exists():
+        (CACHE / "sandboxes").mkdir(parents=True, exist_ok=True)
+        (home / "sandboxes").symlink_to(CACHE / "sandboxes")
+
+
 class Site:
-    def __init__(self, home, **env):
+    def __init__(self, home, share_builds=True, **env):
         self.home, self.url = Path(home), None
         self.home.mkdir(parents=True, exist_ok=True)
+        if share_builds:
+            use_cached_builds(self.home)
         inherited = {name: value for name, value in os.environ.items() if name != "ENVHUB_DATABASE_URL"}
         self.env = inherited | {"ENVHUB_HOME": str(home)} | env
         self.command = [sys.executable, "-P", "-m", "envhub"]
@@ -43,6 +56,12 @@ class Site:
 
     def add_user(self, name, role):
         self.cli("user", "add", name, "--role", role, "--password-stdin", input=PASSWORD)
+
+    def processes(self):
+        """All that runs on this data folder."""
+        found = psutil.process_iter(["environ", "status"])
+        mine = (each for each in found if (each.info["environ"] or {}).get("ENVHUB_HOME") == str(self.home))
+        return [each for each in mine if each.info["status"] != psutil.STATUS_ZOMBIE]
 
     @contextmanager
     def running(self, *args):
