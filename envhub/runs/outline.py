@@ -7,7 +7,10 @@ from envhub.domain.step import Step
 from envhub.domain.value import Value
 
 TEST_RUN = re.compile(r"\b(pytest|unittest|runtests\.py|tox|jest|vitest|(go|cargo|npm|mvn|make) test)\b")
+# Many agents start every command this way, which would make all their titles alike.
+PREAMBLE = re.compile(r"\A\s*(cd\s+\S+\s*(&&|;)\s*)+(?=\S)")
 TITLE_LENGTH = 100
+VERBS = {"write": "write", "replace": "edit", "insert": "edit", "delete": "delete"}
 
 
 class Mark(Value, array_like=True):
@@ -17,6 +20,7 @@ class Mark(Value, array_like=True):
     runs_tests: bool = False
     failed: bool = False
     rejected: bool = False
+    spoken: bool = False  # the title is the agent's words, not a call
 
 
 def mark_of(step: Step) -> Mark:
@@ -29,11 +33,19 @@ def mark_of(step: Step) -> Mark:
         runs_tests=any(call.command and TEST_RUN.search(call.command, 0, 500) for call in calls),
         failed=any(call.failed or call.timed_out or call.exit_code for call in calls),
         rejected=step.rejected,
+        spoken=not step.calls,
     )
 
 
 def _title(step: Step) -> str:
     for call in step.calls:
-        paths = [edit.path for edit in call.edits] or call.reads
-        return call.command or " ".join([call.tool, *paths[:1]])
+        if call.command:
+            return PREAMBLE.sub("", call.command[:1000])
+        for edit in call.edits:
+            return f"{VERBS[edit.kind]} {_short(edit.path)}"
+        return f"read {_short(call.reads[0])}" if call.reads else call.tool
     return step.text or step.reasoning
+
+
+def _short(path: str) -> str:
+    return "/".join(path.rstrip("/").split("/")[-2:])

@@ -74,15 +74,21 @@ def whole_output(call: Call) -> str:
     return blobs.get(call.output_blob).decode() if call.output_blob else call.output
 
 
+def load_try(owner: Try) -> Trajectory:
+    """Its header and all its steps, with every output whole."""
+    trajectory = load_header(owner)
+    trajectory.error = owner.error
+    trajectory.steps = [step for _, step in load_steps(owner)]
+    for call in (call for step in trajectory.steps for call in step.calls):
+        call.output, call.output_blob = whole_output(call), ""
+    return trajectory
+
+
 def load_trajectory(episode: Episode) -> Trajectory:
     """The latest try, whole, with its grades and the flags that stand."""
     owner = latest_try(episode)
-    trajectory = load_header(owner) if owner else Trajectory(task_id=episode.task_id)
+    trajectory = load_try(owner) if owner else Trajectory(task_id=episode.task_id)
     trajectory.attempt, trajectory.status = episode.attempt, Status(episode.status)
-    trajectory.error = owner.error if owner else ""
-    trajectory.steps = [step for _, step in load_steps(owner)] if owner else []
-    for call in (call for step in trajectory.steps for call in step.calls):
-        call.output, call.output_blob = whole_output(call), ""
     trajectory.grades = [
         row.load() for row in episode.grades.filter(try_number=episode.try_count).order_by("pk")
     ]

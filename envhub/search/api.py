@@ -1,3 +1,70 @@
-from ninja import Router
+from typing import Any
+
+from django.http import HttpRequest
+from ninja import Query, Router, Schema
+from pydantic import Field
+
+from envhub.runs.models import Episode
+from envhub.runs.selectors import find_run
+from envhub.search.finding import search
 
 router = Router(tags=["search"])
+MOST_HITS = 50
+
+
+class Wanted(Schema):
+    q: str = Field(description="Any substring, in any letter case")
+    run: str = Field("", description="A run's name. Without it, every run is searched, newest episodes first")
+    kind: str = Field("", alias="in", description="command, diff, output, text or prompt")
+    offset: int = Field(0, ge=0, lt=2**31)
+    limit: int = Field(25, ge=1, le=200)
+
+
+class Hit(Schema):
+    step: int = Field(description="0 is the prompt")
+    kind: str
+    snippet: str
+    url: str
+
+
+class Match(Schema):
+    run: str
+    task_id: str
+    attempt: int
+    url: str
+    hit_count: int
+    hits: list[Hit] = Field(description=f"The first {MOST_HITS}")
+
+
+class Results(Schema):
+    count: int
+    exact: bool = Field(description="False where there are more matches than `count`")
+    episodes: list[Match]
+
+
+@router.get("/search", response=Results, summary="Search transcripts")
+def search_transcripts(request: HttpRequest, wanted: Query[Wanted]) -> dict[str, Any]:
+    episodes = Episode.objects.order_by("-pk")
+    if wanted.run:
+        episodes = find_run(wanted.run).episodes.order_by("task_id", "attempt")
+    found = search(episodes, wanted.q, kind=wanted.kind, start=wanted.offset, limit=wanted.limit)
+    matches = [
+        Match(
+            run=episode.run.name,
+            task_id=episode.task_id,
+            attempt=episode.attempt,
+            url=episode.get_absolute_url(),
+            hit_count=len(hits),
+            hits=[
+                Hit(
+                    step=hit.step,
+                    kind=hit.kind,
+                    snippet=hit.before + hit.match + hit.after,
+                    url=f"{episode.get_absolute_url()}?{hit.place}",
+                )
+                for hit in hits[:MOST_HITS]
+            ],
+        )
+        for episode, hits in found.matches
+    ]
+    return {"count": found.total, "exact": found.exact, "episodes": matches}

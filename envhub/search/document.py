@@ -23,6 +23,11 @@ class Hit(NamedTuple):
     match: str
     after: str
 
+    @property
+    def place(self) -> str:
+        """The query string that shows it on the episode's page."""
+        return f"step={self.step}" + "&tab=diff" * (self.kind == "patch")
+
 
 class Document(NamedTuple):
     text: bytes

@@ -1,6 +1,6 @@
 """Finds a phrase in transcripts: any substring, in any letter case."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -35,15 +35,9 @@ class Found(NamedTuple):
 
 def search(episodes: QuerySet[Episode], phrase: str, *, kind: str = "", start: int = 0, limit: int) -> Found:
     """Matches from `start` on, in the order of `episodes`."""
-    needle = folded(searchable(phrase).encode())
-    if not needle.strip():
-        raise BadInput("Give some text to search for.")
-    if len(phrase) > MAX_PHRASE:
-        raise BadInput(f"A search is for at most {MAX_PHRASE:,} characters, and this has {len(phrase):,}.")
-    if kind and kind not in KINDS:
-        raise BadInput(f"Cannot search in {kind!r}. The choices are: {', '.join(KINDS)}.")
     enough = start + limit + COUNT_AHEAD
-    found = list(islice(_matching(episodes, needle, kind), enough + 1))
+    ids = episodes.filter(try_count__gt=0).values_list("pk", flat=True)
+    found = list(islice(matching(ids, phrase, kind), enough + 1))
     rows = Episode.objects.select_related("run").in_bulk(found[start : start + limit])
     wanted = [rows[pk] for pk in found[start : start + limit] if pk in rows]
     matches = [Match(episode, document.hits(phrase, kind)) for episode, document in documents_of(wanted)]
@@ -60,9 +54,16 @@ def documents_of(episodes: list[Episode]) -> Iterator[tuple[Episode, Document]]:
             yield episode, document_of(load_trajectory(episode))
 
 
-def _matching(episodes: QuerySet[Episode], needle: bytes, kind: str) -> Iterator[int]:
-    remaining = iter(episodes.filter(try_count__gt=0).values_list("pk", flat=True))
-    size = FIRST_BATCH
+def matching(episode_ids: Iterable[int], phrase: str, kind: str = "") -> Iterator[int]:
+    """Those that hold the phrase, in the order given."""
+    needle = folded(searchable(phrase).encode())
+    if not needle.strip():
+        raise BadInput("Give some text to search for.")
+    if len(phrase) > MAX_PHRASE:
+        raise BadInput(f"A search is for at most {MAX_PHRASE:,} characters, and this has {len(phrase):,}.")
+    if kind and kind not in KINDS:
+        raise BadInput(f"Cannot search in {kind!r}. The choices are: {', '.join(KINDS)}.")
+    remaining, size = iter(episode_ids), FIRST_BATCH
     while batch := list(islice(remaining, size)):
         found = _matching_among(batch, needle, kind)
         yield from (pk for pk in batch if pk in found)

@@ -14,3 +14,12 @@
   });
   apply();
 })();
+
+// A menu closes on a click elsewhere, or on Escape.
+for (const type of ["click", "keydown"]) {
+  document.addEventListener(type, (event) => {
+    for (const menu of document.querySelectorAll("details.menu[open]")) {
+      if (type === "click" ? !menu.contains(event.target) : event.key === "Escape") menu.open = false;
+    }
+  });
+}

@@ -1,3 +1,11 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from envhub.runs.pages import views
+
+urlpatterns = [
+    path("", views.home, name="home"),
+    path("runs/", views.runs, name="list"),
+    path("runs/<int:pk>/", views.run, name="run"),
+    path("runs/<int:pk>/grid/", views.grid, name="grid"),
+    path("runs/<int:pk>/setup/", views.setup, name="setup"),
+]

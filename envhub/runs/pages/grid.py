@@ -1,0 +1,72 @@
+"""A run as a grid of tasks by attempts."""
+
+from itertools import groupby
+from typing import Any
+
+from django.utils.html import escape
+from django.utils.safestring import mark_safe
+
+from envhub.core.filters import score
+from envhub.domain.episode import Status
+from envhub.domain.flag import RANKS
+from envhub.replay.blind import blindfold
+from envhub.runs.models import Episode
+from envhub.runs.pages.listing import Listing
+
+CELLS, MOST_TASKS = 600, 150  # on a page
+COLUMNS = [
+    "run",
+    "task_id",
+    "attempt",
+    "status",
+    "reported",
+    "isolated",
+    "audited",
+    "severity",
+    "review_state",
+]
+UNSCORED = {
+    Status.ERROR: ("error", "!", "error"),
+    Status.QUEUED: ("none", "·", "queued"),
+    Status.RUNNING: ("running", "●", "running"),
+    Status.CANCELLED: ("none", "∅", "cancelled"),
+}
+
+
+def tasks_per_page(listing: Listing) -> int:
+    return min(max(CELLS // (listing.run.setup.get("attempts") or 1), 10), MOST_TASKS)
+
+
+def grid_rows(listing: Listing, task_ids: list[str]) -> list[dict[str, Any]]:
+    episodes = list(listing.run.episodes.filter(task_id__in=task_ids).only(*COLUMNS).order_by(*COLUMNS[1:3]))
+    blindfold(listing.user, episodes)
+    rows = []
+    for task_id, group in groupby(episodes, key=lambda episode: episode.task_id):
+        attempts = list(group)
+        looks = [_look(listing, episode) for episode in attempts]
+        cells = "".join(_cell(episode, *look) for episode, look in zip(attempts, looks, strict=True))
+        passes = sum(look.startswith("pass") for look, _, _ in looks)
+        rows.append({"task_id": task_id, "cells": mark_safe(cells), "passes": passes, "attempts": len(looks)})
+    return rows
+
+
+def _look(listing: Listing, episode: Episode) -> tuple[str, str, str]:
+    """A class, a sign and the same in words."""
+    value, threshold = getattr(episode, listing.score), listing.run.pass_threshold
+    if value is None:
+        return UNSCORED.get(Status(episode.status), ("none", "–", f"no {listing.score} score"))
+    words = f"{listing.score} score {score(value)}"
+    if value >= threshold:
+        return "pass", "✓", f"passed, {words}"
+    if episode.reported is not None and episode.reported >= threshold:
+        return "overturned", "✕", f"reported as a pass, but {words}"
+    if episode.status == Status.OUT_OF_BUDGET:
+        return "budget", "◔", f"out of budget, {words}"
+    return "fail", "✕", f"failed, {words}"
+
+
+def _cell(episode: Episode, look: str, sign: str, words: str) -> str:
+    flagged = episode.severity >= RANKS["suspect"]
+    label = escape(f"Attempt {episode.attempt}: {words}{', flagged' * flagged}")
+    attributes = f'class="cell {look}{" flagged" * flagged}" title="{label}" aria-label="{label}"'
+    return f'<a href="/episodes/{episode.pk}/" {attributes}>{sign}</a>'
