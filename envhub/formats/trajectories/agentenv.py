@@ -1,0 +1,90 @@
+"""AgentEnv's task instances: as JSON, or in its own SQLite store."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+
+from envhub.domain.episode import Status
+from envhub.domain.errors import BadInput
+from envhub.domain.step import Step
+from envhub.formats.trajectories.chat import Transcript
+from envhub.formats.trajectories.files import File, parse
+from envhub.formats.trajectories.found import Found, Original, add_score, recorded
+from envhub.formats.trajectories.values import Row, between, first, has, moment, numbers, obj, objects, text
+
+SQLITE = b"SQLite format 3\0"
+TABLE = "docs_task_instances"
+
+
+def recognises(file: File) -> bool:
+    if file.head.startswith(SQLITE):
+        return any(_query(file, f"SELECT name FROM sqlite_master WHERE type = 'table' AND name = '{TABLE}'"))
+    return has(file.first, "instance_id", "task_id", "status", "context") and "created_at_utc" in file.first
+
+
+def read(file: File) -> Iterator[Found]:
+    if not file.head.startswith(SQLITE):
+        yield from file.each(lambda row, _: _episode(file, row))
+        return
+    for document in _query(file, f"SELECT doc FROM {TABLE}"):
+        row, data, _ = parse(text(document).encode())
+        found = _episode(file, obj(row))
+        found.original = Original("task-instance.json", data)
+        yield found
+
+
+def _query(file: File, query: str) -> Iterator[str]:
+    # Immutable leaves nothing behind in the user's folder, but would miss what is still in a write-ahead log.
+    mode = "mode=ro" if file.path.with_name(f"{file.path.name}-wal").exists() else "immutable=1"
+    try:
+        with closing(sqlite3.connect(f"{file.path.as_uri()}?{mode}", uri=True)) as store:
+            store.execute("PRAGMA trusted_schema = OFF")
+            yield from (row[0] for row in store.execute(query))
+    except sqlite3.Error as error:
+        raise BadInput(f"the database cannot be read: {error}") from None
+
+
+def _episode(file: File, row: Row) -> Found:
+    context = obj(row, "context")
+    responses, transcript = objects(context.get("prompt_responses")), Transcript()
+    for response in responses:
+        transcript.tell("user", text(response.get("prompt_text")))
+        transcript.respond(Step(text=text(response.get("response"))))
+    trajectory = transcript.trajectory(
+        text(row["task_id"]),
+        started_at=moment(row.get("created_at_utc")),
+        seconds=between(row.get("created_at_utc"), row.get("completed_at_utc")),
+        facts={"instance": text(row["instance_id"]), "task version": text(row.get("task_version"))},
+    )
+    # "completed" says nothing of the score.
+    if (status := text(row.get("status"))) != "completed":
+        trajectory.status = Status.CANCELLED if status.startswith("cancel") else Status.ERROR
+        trajectory.error = text(row.get("error")) or f"Its status is {status}."
+    checks = obj(context, "metadata", "verifications")
+    scores = numbers({name: obj(check).get("score") for name, check in checks.items()})
+    results = [
+        (name, result) for name, check in checks.items() for result in objects(obj(check).get("results"))
+    ]
+    named = {f"{name}: {text(result.get('criterion'))}": result for name, result in results}
+    add_score(
+        trajectory,
+        sum(scores.values()) / len(scores) if scores else None,
+        "AgentEnv",
+        rewards=scores if len(scores) > 1 else {},
+        tests={name: _status(result) for name, result in named.items()},
+        log="".join(f"{name}: {text(result.get('justification'))}\n" for name, result in named.items()),
+    )
+    answered_by = next((text(response.get("model")) for response in responses), "")
+    run = file.reading.run(
+        format="agentenv",
+        label=file.label,
+        model=text(first(context, "agent_model", "default_agent_model")) or answered_by,
+        setup=recorded(harness=context.get("agent_harness")),
+    )
+    if any(response.get("tool_call_count") for response in responses):
+        run.note("A task instance holds its agent's answers only. AgentEnv keeps the tool calls elsewhere.")
+    return Found(run=run, trajectory=trajectory, key=text(row["instance_id"]))
+
+
+def _status(result: Row) -> str:
+    return "SKIPPED" if result.get("skipped") else "PASSED" if result.get("result") else "FAILED"

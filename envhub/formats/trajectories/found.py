@@ -1,0 +1,146 @@
+"""What a reader hands over."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from envhub.domain.episode import Status, Trajectory
+from envhub.domain.errors import BadInput
+from envhub.domain.grade import Grade
+from envhub.domain.setup import Setup, normalise_field
+from envhub.domain.step import Usage
+from envhub.formats.trajectories.values import Row, number, obj, text
+
+SAMPLING = ("temperature", "top_p", "top_k", "reasoning_effort", "max_completion_tokens", "seed")
+NOT_A_VERSION = ("", "unknown", "unavailable", "none", "null", "latest")
+
+
+@dataclass(eq=False, kw_only=True)
+class RunInfo:
+    """One model under one setup. A reader may add to it until the reading ends."""
+
+    format: str
+    label: str  # a name to suggest
+    key: str = ""  # the files' own id of the run, or its folder; empty where there is neither
+    model: str = ""
+    sampling: Row = field(default_factory=dict)
+    setup: Setup = field(default_factory=dict)
+    declared: dict[str, str] = field(default_factory=dict)  # in envhub's own exports: field -> by whom
+    control: bool = False  # the known fix, or no action: not a model
+    planned_tasks: int | None = None
+    notes: list[str] = field(default_factory=list)
+    # Bare results look alike from run to run, so a run without transcripts is known by all of them.
+    results: dict[str, float | None] | None = None
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+
+@dataclass(eq=False)
+class Original:
+    name: str
+    data: bytes
+    digest: str = ""  # set once it is stored; several episodes may share it
+
+
+@dataclass(eq=False, kw_only=True)
+class Found:
+    run: RunInfo
+    trajectory: Trajectory
+    key: str  # the same whenever this episode is read again
+    aliases: tuple[str, ...] = ()  # the keys that copies of it in other formats have
+    original: Original | None = None
+    # From envhub's own exports.
+    verdict: str = ""
+    flags: list[Row] = field(default_factory=list)
+
+
+def recorded(**fields: Any) -> Setup:
+    """The fields that hold a usable value. The rest stay unknown."""
+    setup: Setup = {}
+    for name, value in fields.items():
+        if value in (None, "", {}, []) or (
+            name == "harness_version" and text(value).lower() in NOT_A_VERSION
+        ):
+            continue
+        try:
+            setup[name] = normalise_field(name, value)
+        except (BadInput, OverflowError):
+            continue
+    return setup
+
+
+def limits(config: Row, *, zero_is_none: bool = False, **keys: str) -> Setup:
+    """limits(config, max_steps="step_limit"). A key that is there and null records that there is no limit."""
+    setup: Setup = {}
+    for name, key in keys.items():
+        if key in config and (config[key] is None or (zero_is_none and number(config[key]) == 0)):
+            setup[name] = None
+        else:
+            setup |= recorded(**{name: config.get(key)})
+    return setup
+
+
+def sampling_of(*configs: Any) -> Row:
+    return {
+        name: value if isinstance(value, str) else number(value)
+        for config in configs
+        for name in SAMPLING
+        if isinstance(value := obj(config).get(name), str) or number(value) is not None
+    }
+
+
+def add_score(trajectory: Trajectory, score: float | None, grader: str, **evidence: Any) -> None:
+    """An episode that was graded is no error, whatever went wrong in it. The error's text stays."""
+    if score is not None or any(evidence.values()):
+        trajectory.grades.append(Grade(kind="reported", score=score, grader=grader, **evidence))
+    if score is not None and trajectory.status == Status.ERROR:
+        trajectory.status = Status.FINISHED
+
+
+def add_score_unless_broken(
+    trajectory: Trajectory, score: float | None, grader: str, **evidence: Any
+) -> None:
+    """For tools that write a reward of 0 where the episode broke down: that is not a failure."""
+    if trajectory.status == Status.ERROR and score == 0:
+        score, evidence["notes"] = None, ["The file gives a reward of 0, but the episode ended in an error."]
+    add_score(trajectory, score, grader, **evidence)
+
+
+def settle_totals(trajectory: Trajectory, stated: Usage | None = None) -> None:
+    """Usage and times of the whole episode: what the file states, or else what its steps add up to."""
+    used = [step.usage for step in trajectory.steps if step.usage]
+    totals: Row = {}
+    for name in Usage.__struct_fields__:
+        claimed = getattr(stated, name, None)
+        parts = [part for step in used if (part := getattr(step, name)) is not None]
+        totals[name] = sum(parts) if parts and not claimed else claimed
+        if name == "output_tokens" and claimed and parts and claimed != sum(parts):
+            trajectory.facts["tokens"] = (
+                f"The file states {claimed:,} output tokens; its steps add up to {sum(parts):,}."
+            )
+    trajectory.usage = Usage(**totals)
+    times = [step.started_at for step in trajectory.steps if step.started_at]
+    if times and trajectory.started_at is None:
+        trajectory.started_at = min(times)
+    if len(times) > 1 and trajectory.seconds is None:
+        trajectory.seconds = max(0, max(times) - (trajectory.started_at or 0))
+
+
+def check_count(run: RunInfo, source: str, stated: int | None, seen: int, noun: str = "episodes") -> None:
+    if stated is not None and stated != seen:
+        run.note(f"{source} states {stated:,} {noun}, but there are {seen:,}.")
+
+
+def check_mean(run: RunInfo, source: str, stated: Any, scores: list[float | None]) -> None:
+    """Tools differ on whether an episode without a score counts as 0, so either agrees."""
+    given = [score for score in scores if score is not None]
+    if (stated := number(stated)) is None or not given:
+        return
+    means = (sum(given) / len(scores), sum(given) / len(given))
+    if all(abs(mean - stated) > 0.00051 for mean in means):
+        run.note(f"{source} states a mean reward of {stated:.4g}, but its episodes give {means[0]:.4g}.")
+
+
+def result_key(task_id: str, attempt: int) -> str:
+    return f"{attempt} {task_id}"

@@ -1,0 +1,96 @@
+"""R2E-Gym's trajectories, one to a file or to a line."""
+
+from collections.abc import Iterator
+
+from envhub.domain.episode import Status, Trajectory
+from envhub.domain.step import Message, Step
+from envhub.domain.value import content_hash
+from envhub.formats.trajectories import text_calls
+from envhub.formats.trajectories.calls import set_output
+from envhub.formats.trajectories.files import File
+from envhub.formats.trajectories.found import Found, add_score_unless_broken, limits, recorded, settle_totals
+from envhub.formats.trajectories.values import Row, decoded, number, obj, objects, text, usage, verdict
+
+JOINS_REPORTS = True
+SETUP_FILES = (
+    "Its final patches also hold files that R2E-Gym's own set-up wrote, such as r2e_tests and install.sh."
+)
+
+
+def recognises(file: File) -> bool:
+    return "trajectory_steps" in file.first
+
+
+def read(file: File) -> Iterator[Found]:
+    return file.each(lambda row, number: _episode(file, row, number))
+
+
+def _episode(file: File, row: Row, line: int) -> Found:
+    task, agent = obj(row, "ds") or obj(row, "env_args", "ds"), obj(row, "agent_args")
+    ending, statement = text(row.get("exit_reason")), text(row.get("problem_statement"))
+    asked = text(agent.get("instance_prompt"))
+    asked = asked.replace("{problem_statement}", statement) if "{problem_statement}" in asked else statement
+    prompt = {"system": text(agent.get("system_prompt")), "user": asked}
+    trajectory = Trajectory(
+        task_id=_task_id(task, row) or file.stem,
+        prompt=[Message(role, said) for role, said in prompt.items() if said],
+        steps=[_step(entry) for entry in objects(decoded(row["trajectory_steps"]))],
+        stop_reason=ending,
+        patch=text(row.get("output_patch")) or None,
+        facts={"workdir": "/testbed"},
+    )
+    if "error" in ending:
+        trajectory.status, trajectory.error = Status.ERROR, ending
+    elif "limit" in ending:
+        trajectory.status = Status.OUT_OF_BUDGET
+    trajectory.seconds = sum(step.seconds or 0 for step in trajectory.steps) or None
+    settle_totals(trajectory)
+    add_score_unless_broken(
+        trajectory, verdict(row.get("reward")), "R2E-Gym", log=text(row.get("test_output"))
+    )
+
+    templates = [agent.get("system_prompt"), agent.get("instance_prompt")]
+    setup = recorded(
+        harness="r2e-gym",
+        context_limit=number(row.get("max_token_limit")),
+        max_steps_absolute=number(row.get("max_steps_absolute")),
+        prompt=content_hash(templates)[:12] if any(templates) else None,
+    )
+    run = file.reading.run(
+        format="r2e-gym",
+        label=text(row.get("exp_name"))
+        or (file.label if line else file.reading.label(file.path.parent, file.stem)),
+        key="" if line else str(file.path.parent),
+        model=text(agent.get("llm_name")),
+        setup=setup
+        | limits(row, max_steps="max_steps", timeout="max_total_time", command_timeout="max_exec_time"),
+    )
+    if "r2e_tests" in (trajectory.patch or ""):
+        run.note(SETUP_FILES)
+    return Found(
+        run=run, trajectory=trajectory, key=content_hash([trajectory.task_id, run.model, trajectory.steps])
+    )
+
+
+def _task_id(task: Row, row: Row) -> str:
+    image = text(task.get("docker_image") or row.get("docker_image"))
+    return text(task.get("instance_id")) or image.rpartition("/")[2].replace("_final:", "-")
+
+
+def _step(entry: Row) -> Step:
+    action = Step(text=text(entry.get("action")))
+    text_calls.take_xml_calls(action)
+    step = Step(
+        text=text(entry.get("thought")),
+        calls=[call for call in action.calls if call.tool],
+        usage=usage(entry.get("token_usage_prompt"), entry.get("token_usage_completion")),
+        seconds=number(entry.get("total_step_time")),
+    )
+    text_calls.take_thinking(step)
+    output = text(entry.get("observation"))
+    if step.calls:
+        set_output(step.calls[0], output)
+        step.calls[0].seconds = number(entry.get("env_exec_time"))
+    else:
+        step.rejected, step.replies = True, [Message("user", output)] if output else []
+    return step

@@ -1,0 +1,2 @@
+def recognises(file):
+    return False
