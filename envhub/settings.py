@@ -1,4 +1,4 @@
-"""Every setting comes from an ENVHUB_ variable; docs/configuration.md lists them."""
+"""Every setting comes from an ENVHUB_ variable; docs/operating.md lists them."""
 
 import os
 from importlib.util import find_spec
