@@ -9,7 +9,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
 from typing import Protocol
 
@@ -147,7 +147,7 @@ class LiveSandbox(Sandbox):
         noted = len(notes)
         with self._open():
             job = self.spawn(command, env)
-            self.sessions.append(job.session)
+            self.sessions += [job.session] if job.session else []
             try:
                 code = job.wait(output, timeout)
                 if code is None:
@@ -207,11 +207,13 @@ class LiveSandbox(Sandbox):
                 if self._closed.is_set():
                     return
                 self._closed.set()
-            with suppress(OSError):
+            try:
                 self.halt()
+            except (OSError, SandboxError) as error:
+                log.warning("A sandbox did not end when told to: %s", error)
             with self._idle:
                 self._idle.wait_for(lambda: not self._users)
             try:
                 self.cleanup.close()
-            except OSError as error:
+            except (OSError, SandboxError) as error:
                 log.warning("A sandbox's files are left for the next sweep: %s", error)

@@ -155,10 +155,10 @@ def _download(client: httpx.Client, link: str, folder: Path) -> Path:
     return path
 
 
-def download_wheels(requirements: Sequence[str], python: str, platforms: Sequence[str], folder: Path) -> bool:
-    """Fill `folder` for an install without a network. False if that would need a package's code to run here."""
-    if not all(map(_is_plain, requirements)):
-        return False
+def download_wheels(requirements: Sequence[str], python: str, platforms: Sequence[str], folder: Path) -> str:
+    """Fill `folder` for an install without a network. Returns what stood in the way, if anything did."""
+    if others := [line for line in requirements if not _is_plain(line)]:
+        return f"{others[0]!r} is not a package's name and version."
     wanted = list(requirements)
     target = [f"--python-version={python}", *(f"--platform={platform}" for platform in platforms)]
     while wanted:
@@ -169,10 +169,13 @@ def download_wheels(requirements: Sequence[str], python: str, platforms: Sequenc
         name = canonicalize_name(lacking[1]) if lacking else ""
         unbuilt = [line for line in wanted if canonicalize_name(Requirement(line).name) == name]
         if not unbuilt or name in ("setuptools", "wheel"):
-            return False
-        download_source_release(unbuilt[0], folder)
+            return without_credentials(done.stderr.strip()[-2000:])
+        try:
+            download_source_release(unbuilt[0], folder)
+        except BuildError as error:
+            return str(error)
         wanted = [*(line for line in wanted if line not in unbuilt), "setuptools", "wheel"]
-    return True
+    return ""
 
 
 def _is_plain(requirement: str) -> bool:

@@ -1,0 +1,3 @@
+from workers.sandboxes.docker.runtime import Docker
+
+__all__ = ["Docker"]
