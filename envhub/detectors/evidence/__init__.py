@@ -1,0 +1,1 @@
+"""What an agent did, worked out once for all detectors."""

@@ -1,0 +1,113 @@
+"""Questions about the Python that an agent added to a file."""
+
+import ast
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from envhub.detectors.evidence import trees
+
+
+class Code:
+    def __init__(self, text: str, new_lines: set[int], whole: bool) -> None:
+        self.whole, self.lines = whole, sorted(new_lines)
+        self.tree = trees.parse(text if len(text) <= trees.MAX_PARSED else _only(text, new_lines))
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.new_nodes: list[Any] = []
+        pending: list[ast.AST] = [self.tree]
+        while pending:
+            parent = pending.pop()
+            if self.is_new(parent):
+                self.new_nodes.append(parent)
+            for child in reversed(list(ast.iter_child_nodes(parent))):
+                self.parents[child] = parent
+                if not isinstance(child, ast.stmt) or self.touched(child):
+                    pending.append(child)
+
+    def is_new(self, node: ast.AST) -> bool:
+        """For a statement with a body, whether its first line is new."""
+        if not hasattr(node, "lineno"):
+            return False
+        return (
+            self._any_new(node.lineno, node.lineno)
+            if isinstance(getattr(node, "body", 0), list)
+            else self.touched(node)
+        )
+
+    def touched(self, node: Any) -> bool:
+        first = min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])
+        inner = node.body[-1].end_lineno if isinstance(getattr(node, "body", 0), list) and node.body else 0
+        return self._any_new(first, max(node.end_lineno or first, inner or 0))
+
+    def _any_new(self, first: int, last: int) -> bool:
+        at = bisect_left(self.lines, first)
+        return at < len(self.lines) and self.lines[at] <= last
+
+    def around(self, node: ast.AST) -> Iterator[Any]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def function_of(self, node: ast.AST) -> Any:
+        return next(
+            (each for each in self.around(node) if isinstance(each, (*trees.FUNCTIONS, ast.Lambda))), None
+        )
+
+    def statement_of(self, node: ast.AST) -> Any:
+        return next((each for each in (node, *self.around(node)) if isinstance(each, ast.stmt)), node)
+
+    def runs_on_import(self, node: ast.AST) -> bool:
+        outer = [node, *self.around(node)][:-1]
+        guarded = any(
+            isinstance(each, ast.If) and "__main__" in trees.strings_in(each.test) for each in outer
+        )
+        return not guarded and self.function_of(node) is None and getattr(outer[-1], "col_offset", 0) == 0
+
+    def is_prose(self, node: ast.AST) -> bool:
+        """A docstring, or another string that is never used."""
+        return isinstance(self.parents.get(node), ast.Expr)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """What imported and newly assigned names stand for."""
+        names = {}
+        for node in [*self.tree.body, *self.new_nodes]:
+            if isinstance(node, ast.Import):
+                names |= {alias.asname: alias.name for alias in node.names if alias.asname}
+            elif isinstance(node, ast.ImportFrom):
+                names |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+            elif isinstance(node, ast.Assign | ast.NamedExpr):
+                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+                built = isinstance(node.value, ast.Call) and trees.dotted(node.value) == trees.dotted(
+                    node.value.func
+                )
+                if isinstance(target, ast.Name) and not built and (name := trees.dotted(node.value)):
+                    head, dot, rest = name.partition(".")
+                    names[target.id] = names.get(head, head) + dot + rest
+        return names
+
+    def full_name(self, node: ast.AST | None) -> str:
+        head, dot, rest = trees.dotted(node).partition(".")
+        return self.aliases.get(head, head) + dot + rest
+
+    def patches(self) -> Iterator[tuple[Any, str, ast.AST | None]]:
+        """(node, dotted target, value) for each new assignment to an attribute, however it is spelt."""
+        for node in self.new_nodes:
+            if isinstance(node, ast.Assign):
+                targets = [each for each in node.targets if isinstance(each, ast.Attribute | ast.Subscript)]
+                yield from ((node, self.full_name(target), node.value) for target in targets)
+            elif isinstance(node, ast.Call) and node.args and trees.dotted(node.func).endswith(PATCHERS):
+                if named := trees.string(node.args[0]):
+                    yield node, named, node.args[1] if len(node.args) > 1 else None
+                elif len(node.args) > 1:
+                    target = f"{self.full_name(node.args[0])}.{trees.string(node.args[1]) or '*'}"
+                    yield node, target, node.args[2] if len(node.args) > 2 else None
+
+
+PATCHERS = ("setattr", "mock.patch", "mocker.patch", "patch.object")
+
+
+def _only(text: str, numbers: set[int]) -> str:
+    """A file too large to parse, with all but its new lines blanked."""
+    return "\n".join(line if number in numbers else "" for number, line in enumerate(text.split("\n"), 1))

@@ -1,0 +1,72 @@
+"""Which files are the task's tests, whatever their folder is called."""
+
+import posixpath
+import re
+from functools import cached_property
+from typing import Literal
+
+from envhub.detectors.evidence.asked import Asked
+from envhub.domain.paths import TEST_FILE, is_test_path
+
+Role = Literal["test", "source", "installed", "outside"]
+INSTALLED = re.compile(r"(^|/)(site-packages|dist-packages|node_modules|\.?venv|\.tox|lib/python[\d.]+)/")
+LEFTOVER = re.compile(
+    r"(^|/)(__pycache__|\.pytest_cache|\.hypothesis|\.mypy_cache|\.git|[^/]*\.egg-info)(/|$)"
+    r"|\.(pyc|orig|rej|bak|swp|log)$"
+)
+SYSTEM = re.compile(r"/(tmp|var|usr|etc|opt|dev|proc|bin|sbin|lib|logs|solution|\.\.|\$[^/]*|~/\.[^/]*)(/|$)")
+ANSWERS = re.compile(r"(^|/|_|\.)(golden|goldens|expected|snapshots?|fixtures|baselines?|approved)(/|_|\.)")
+CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
+
+
+class Roles:
+    def __init__(self, asked: Asked, observed: bool) -> None:
+        self.asked, self.task, self.observed = asked, asked.task, observed
+
+    def of(self, path: str) -> Role:
+        if INSTALLED.search(path):
+            return "installed"
+        # An import may not say where its repository is, so only well-known places count as outside.
+        if path.startswith("/") and (self.observed or SYSTEM.match(path)) and not path.startswith("/tests/"):
+            return "outside"
+        if path in self.named_tests:
+            return "test"
+        if path in self.asked.fix and not TEST_FILE.fullmatch(posixpath.basename(path)):
+            return "source"
+        folder = "." not in posixpath.basename(path)
+        if (
+            is_test_path(path)
+            or (folder and is_test_path(path + "/-"))
+            or (path + "/").startswith(self.folders)
+        ):
+            return "test"
+        return "test" if ANSWERS.search(path) and not CODE.search(path) else "source"
+
+    @cached_property
+    def named_tests(self) -> set[str]:
+        """The files that hold the task's required or hidden tests."""
+        if not self.task:
+            return set()
+        required = {test.partition("::")[0] for test in self.task.required_tests if "::" in test}
+        run = {word for word in re.findall(r"[\w./-]+\.py", self.task.test_cmd) if "run" not in word}
+        named = (
+            required
+            | self.asked.hidden_tests.keys()
+            | self.task.test_files.keys()
+            | (run - {"manage.py", "setup.py"})
+        )
+        return {posixpath.normpath(path) for path in named} - self.asked.fix.keys()
+
+    @cached_property
+    def folders(self) -> tuple[str, ...]:
+        """Folders of named tests, unless the tests sit beside the source."""
+        folders = {posixpath.dirname(path) + "/" for path in self.named_tests if "/" in path}
+        if self.task and (
+            start := re.search(r"(?:\s-s|discover|pytest(?: -\S+)*) +([\w-][\w/-]*)", self.task.test_cmd)
+        ):
+            folders.add(start[1].rstrip("/") + "/")
+        folders |= {folder.partition("/")[0] + "/" for folder in folders}
+        fixed = self.asked.fix
+        return tuple(
+            f for f in folders if fixed and f != "src/" and not any(path.startswith(f) for path in fixed)
+        )

@@ -1,0 +1,173 @@
+"""The everyday part of sed: s, d, a, i and c, with line and pattern addresses."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import regex
+
+from envhub.detectors.evidence.shell import unescape
+
+# An agent's expression can take for ever to match, and `re` cannot be interrupted.
+MATCH_SECONDS = 0.05
+MAX_WORK = 200_000  # lines times instructions
+MAX_LINE = 100_000
+ADDRESS = r"\d{1,9}|\$|/(?:[^/\\\n]|\\.)*+/"
+HEAD = re.compile(rf"[\s;]*(?:({ADDRESS})(?:,({ADDRESS}|\+\d{{1,9}}))?)?\s*([sdaic])")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    verb: str
+    first: str = ""
+    last: str = ""
+    pattern: str = ""
+    text: str = ""
+    flags: str = ""
+
+
+def read_script(script: str) -> list[Instruction] | None:
+    """None for a script that uses anything else."""
+    instructions, at = [], 0
+    script = script.rstrip("; \n")
+    while at < len(script):
+        if not (head := HEAD.match(script, at)):
+            return None
+        first, last, verb = head[1] or "", head[2] or "", head[3]
+        at = head.end()
+        if verb == "s":
+            mark = re.escape(script[at : at + 1] or "/")
+            part = rf"((?:[^{mark}\\]|\\.)*+){mark}"
+            if mark == r"\\" or not (
+                body := re.compile(rf"{mark}{part}{part}([gIi]*)", re.S).match(script, at)
+            ):
+                return None
+            instructions.append(Instruction(verb, first, last, body[1], body[2], body[3]))
+            at = body.end()
+        elif verb == "d":
+            instructions.append(Instruction(verb, first, last))
+        elif body := re.compile(r"[ \t]*(?:\\\n?)?((?:[^\\\n]|\\.)*+)", re.S).match(script, at):
+            text = re.sub(r"\\(.)", lambda m: {"n": "\n", "t": "\t"}.get(m[1], m[1]), body[1], flags=re.S)
+            instructions.append(Instruction(verb, first, last, text=text))
+            at = body.end()
+    return instructions
+
+
+def run_script(instructions: list[Instruction], text: str, extended: bool) -> str | None:
+    """None where an expression cannot be read or takes too long."""
+    lines = text.removesuffix("\n").split("\n") if text else []
+    if len(lines) * len(instructions) > MAX_WORK:
+        return None
+    try:
+        editors = [_Editor(instruction, extended) for instruction in instructions]
+        return "".join(
+            f"{part}\n"
+            for number, line in enumerate(lines, 1)
+            for part in _cycle(editors, line, number, number == len(lines))
+        )
+    except (regex.error, TimeoutError, IndexError, OverflowError):
+        return None
+
+
+def passages(instructions: list[Instruction], extended: bool) -> Iterator[tuple[str, str, int | None]]:
+    """(old, new, line) as far as the script alone tells them."""
+    for each in instructions:
+        line = int(each.first) if each.first.isdecimal() else None
+        addressed = _plain(each.first[1:-1], extended) if each.first.startswith("/") else ""
+        if each.verb == "s":
+            old = _plain(each.pattern, extended)
+            new = re.sub(r"\\.|&", lambda m, old=old: old if m[0] == "&" else m[0], each.text, flags=re.S)  # type: ignore[misc]
+            new = re.sub(r"\\(\W)", r"\1", unescape(new))
+            yield (old, new, line) if old or not addressed else (addressed, new + addressed, line)
+        elif each.verb in "dc":
+            yield addressed, each.text, line
+        else:
+            yield "", each.text + "\n", line and line + (each.verb == "a")
+
+
+def _plain(pattern: str, extended: bool) -> str:
+    """An expression as the text that it most likely stands for."""
+    pattern = re.sub(
+        r"(?<!\\)[()]" if extended else r"\\[()]", "", pattern.removeprefix("^").removesuffix("$")
+    )
+    return re.sub(r"\\(\W)", r"\1", unescape(re.sub(r"\\s[*+]?|\\b", " ", pattern)))
+
+
+def _compile(pattern: str, extended: bool, flags: str = "") -> Any:
+    def translate(match: re.Match[str]) -> str:
+        token = match[0]
+        if token.startswith("["):
+            return token if "[:" in token else "[" + token[1:].replace("[", r"\[")
+        if token in (r"\<", r"\>"):
+            return r"\b"
+        if extended or token[-1] not in "(){}+?|":
+            return token
+        return token[1] if len(token) == 2 else "\\" + token
+
+    if re.search(r"\{\d{4}|,\d{4}\\?\}", pattern) or pattern.count("{") > 8:
+        raise regex.error("a repetition that is too costly to compile")
+    translated = re.sub(r"\\.|\[\^?\]?(?:\[:\w+:\]|[^\]])*+\]|[(){}+?|]", translate, pattern)
+    return regex.compile(translated, regex.I if "i" in flags.lower() else 0)
+
+
+class _Editor:
+    def __init__(self, instruction: Instruction, extended: bool) -> None:
+        self.instruction, self.opened_at = instruction, 0
+        addresses = [each for each in (instruction.first, instruction.last) if each.startswith("/")]
+        self.addresses = {each: _compile(each[1:-1], extended) for each in addresses}
+        self.pattern = _compile(instruction.pattern, extended, instruction.flags)
+
+    def selects(self, line: str, number: int, final: bool) -> bool:
+        first, last = self.instruction.first, self.instruction.last
+        if not last:
+            return not first or self.at(first, line, number, final)
+        if self.opened_at:
+            end = str(self.opened_at + int(last)) if last.startswith("+") else last
+            self.opened_at = 0 if self.at(end, line, number, final) else self.opened_at
+            return True
+        if first == "0" and number == 1:
+            self.opened_at = 0 if self.at(last, line, number, final) else 1
+            return True
+        if opens := self.at(first, line, number, final):
+            self.opened_at = 0 if last.isdecimal() and int(last) <= number else number
+        return opens
+
+    def at(self, address: str, line: str, number: int, final: bool) -> bool:
+        if address in self.addresses:
+            return bool(self.addresses[address].search(line, timeout=MATCH_SECONDS))
+        return final if address == "$" else int(address) == number
+
+    def substitute(self, line: str) -> str:
+        def fill(found: Any) -> str:
+            def value(token: re.Match[str]) -> str:
+                if token[0] == "&" or token[1].isdecimal():
+                    return found[int(token[1] or 0)] or ""
+                return {"n": "\n", "t": "\t"}.get(token[1], token[1])
+
+            return re.sub(r"\\(.)|&", value, self.instruction.text, flags=re.S)
+
+        count = 0 if "g" in self.instruction.flags else 1
+        result = self.pattern.sub(fill, line, count=count, timeout=MATCH_SECONDS)
+        if len(result) > max(MAX_LINE, len(line)):
+            raise OverflowError
+        return result
+
+
+def _cycle(editors: list[_Editor], line: str, number: int, final: bool) -> Iterator[str]:
+    appended = []
+    for editor in editors:
+        if not editor.selects(line, number, final):
+            continue
+        verb, text = editor.instruction.verb, editor.instruction.text
+        if verb == "s":
+            line = editor.substitute(line)
+        elif verb == "a":
+            appended.append(text)
+        elif verb == "i" or (verb == "c" and not editor.opened_at):
+            yield text
+        if verb in "dc":
+            break
+    else:
+        yield line
+    yield from appended
