@@ -1,11 +1,24 @@
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import click
 
-from envhub.cli.output import emit, json_option
-from envhub.tasksets.selectors import describe_version
-from envhub.tasksets.services import add_taskset
+from envhub.cli.output import emit, json_option, say, table
+from envhub.cli.waiting import _progress as showing_progress
+from envhub.cli.waiting import wait_for_job
+from envhub.formats.tasksets.harbor_export import BASE_IMAGE
+from envhub.tasksets.exporting import Export
+from envhub.tasksets.generating import start_generation
+from envhub.tasksets.selectors import (
+    current_versions,
+    describe_addition,
+    describe_version,
+    find_version,
+    version_numbers,
+)
+from envhub.tasksets.services import add_taskset, check_name
 
 
 class WithAudit(click.Group):
@@ -25,9 +38,71 @@ def taskset() -> None:
 
 @taskset.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
-@click.option("--name", required=True, help="A new name, or an existing one to add a version.")
+@click.option("--name", required=True, help="A new name, or an existing one to add a version to it.")
 @json_option
 def add(path: Path, name: str, as_json: bool) -> None:
     """Add the tasks in a file of rows, a folder or an archive."""
-    version = add_taskset(path=path, name=name)
-    emit(describe_version(version), f"{version}: {version.task_count} tasks", as_json=as_json)
+    known = version_numbers(check_name(name))
+    with showing_progress(f"Add the taskset {name}") as show:
+        version = add_taskset(path=path, name=name, progress=show)
+    result = describe_addition(version, known)
+    emit(result, result["summary"], as_json=as_json)
+
+
+@taskset.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """The current version of each taskset."""
+    versions = [describe_version(version) for version in current_versions()]
+    columns = ["name", "version", "format", "tasks", "cannot_run"]
+    text = table(
+        [name.replace("_", " ") for name in columns], ([row[name] for name in columns] for row in versions)
+    )
+    emit(
+        versions, text if versions else "No tasksets yet. Add one with `envhub taskset add`.", as_json=as_json
+    )
+
+
+@taskset.command()
+@click.argument("reference", metavar="NAME")
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new or empty folder.")
+@click.option("--format", type=click.Choice(["harbor"]), default="harbor", expose_value=False)
+@click.option("--task", "task_ids", multiple=True, metavar="ID", help="Only this task. May be repeated.")
+@click.option("--base-image", default=BASE_IMAGE, show_default=True, help="For tasks that name no image.")
+@json_option
+def export(reference: str, out: Path, task_ids: tuple[str, ...], base_image: str, as_json: bool) -> None:
+    """Write NAME or NAME@VERSION as Harbor task folders."""
+    done = Export(find_version(reference), task_ids, base_image)
+    done.to_folder(out)
+    for task_id, why in islice(done.left_out.items(), 20):
+        say(f"Left out {task_id}: {why}.")
+    result = {"path": str(out), "tasks": done.written, "left_out": done.left_out}
+    emit(
+        result,
+        f"Wrote {done.written:,} of {done.written + len(done.left_out):,} tasks to {out}.",
+        as_json=as_json,
+    )
+
+
+@taskset.command()
+@click.argument("source")
+@click.option("--name", required=True, help="A new name, or an existing one to add a version to it.")
+@click.option("--test-cmd", required=True, metavar="CMD", help="Run at the repository root.")
+@click.option("--requirement", "requirements", multiple=True, help="A pip requirement. May be repeated.")
+@click.option("--count", type=click.IntRange(1, 10_000), default=20, show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--method", type=click.Choice(["mutations", "commits"]), default="mutations", show_default=True)
+@click.option("--commit", default="", help="Of a git repository: the one to break, or the last one to mine.")
+@click.option("--log-parser", help="By default pytest, or unittest if the command says so.")
+@click.option(
+    "--repeats", type=click.IntRange(2, 20), default=2, show_default=True, help="Runs that must agree."
+)
+@click.option("--timeout", type=float, metavar="SECONDS", help="For one run of the tests.")
+@click.option("--runtime", help="By default the best that is available.")
+@click.option("--model", help="A model to write the statements, in place of the template.")
+@click.option("--endpoint", help="The model's endpoint, if there are several.")
+@json_option
+def generate(as_json: bool, **options: Any) -> None:
+    """Make tasks from SOURCE: a folder, an archive, a git URL or pypi:NAME==VERSION."""
+    result = wait_for_job(start_generation(own_machine=True, **options))
+    emit(result, result["summary"], as_json=as_json)

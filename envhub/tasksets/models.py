@@ -21,7 +21,7 @@ class Published(models.Manager["Version"]):
 
 
 class Version(models.Model):
-    """Immutable, and known by its content hash. Its number is 0, and it is hidden, until all its tasks are in."""
+    """Immutable, and known by its content hash. It is hidden, as number 0, until all its tasks are in."""
 
     taskset = models.ForeignKey(Taskset, on_delete=models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
@@ -37,7 +37,7 @@ class Version(models.Model):
     added_at = models.DateTimeField(default=now)
 
     objects = Published()
-    with_drafts = models.Manager()
+    with_drafts = models.Manager()  # noqa: DJ012 (the first manager is the default)
 
     class Meta:
         constraints = [

@@ -1,10 +1,11 @@
+import re
 from typing import Any
 
 from django.db.models import OuterRef, QuerySet, Subquery
 
 from envhub.domain.errors import BadInput
 from envhub.domain.value import storable
-from envhub.tasksets.models import Version
+from envhub.tasksets.models import Task, Version
 
 
 def current_versions() -> QuerySet[Version]:
@@ -40,4 +41,36 @@ def describe_version(version: Version) -> dict[str, Any]:
         "splits": version.splits,
         "content_hash": version.content_hash,
         "url": version.get_absolute_url(),
+    }
+
+
+def version_numbers(name: str) -> set[int]:
+    return set(Version.objects.filter(taskset__name=name).values_list("number", flat=True))
+
+
+def describe_addition(version: Version, known: set[int]) -> dict[str, Any]:
+    """`known` are the taskset's version numbers from before."""
+    new, count = version.number not in known, version.task_count
+    summary = f"{version} has {count:,} task{'s' * (count != 1)} ({version.format})."
+    if not new:
+        summary += " This content was already there, so no version was added."
+    if stuck := version.tasks.filter(runnable=False).first() if version.incomplete_count else None:
+        lacks = " and ".join(stuck.load().lacks())
+        summary += f" {version.incomplete_count:,} cannot run yet: {stuck.name} lacks {lacks}."
+    return describe_version(version) | {"new": new, "summary": summary}
+
+
+def describe_row(row: Task) -> dict[str, Any]:
+    """What a list shows of a task."""
+    task = row.load()
+    title = next((line for line in task.statement[:2000].splitlines() if line.strip(" #*")), "")
+    return {
+        "task_id": row.name,
+        "title": re.sub(r"^[#*\s]*(Title:)?[*\s]*", "", title)[:200],
+        "repo": task.repo,
+        "split": row.split,
+        "required_tests": len(task.required_tests) if task.rule != "reward-file" else None,
+        "lacks": task.lacks(),
+        "content_hash": row.content_hash,
+        "url": row.get_absolute_url(),
     }

@@ -1,4 +1,4 @@
-"""Adding versions. All is read and checked first, then stored in short transactions, then published in one."""
+"""Adding versions. All is checked first, then stored in short transactions, then published in one."""
 
 import hashlib
 import pickle
@@ -83,7 +83,7 @@ def add_version(
     origin: str = "",
     progress: Progress = quietly,
 ) -> Version:
-    """Content that the taskset has had before, in any order, gives that version again and makes it current."""
+    """Content that the taskset has had, in any order, gives that version again and makes it current."""
     check_name(name)
     with scratch_folder() as scratch, (Path(scratch) / "tasks").open("w+b") as file:
         spool = _Spool(file)

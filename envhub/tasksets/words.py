@@ -4,25 +4,30 @@ import re
 from collections.abc import Sequence
 
 from django.db import connection, transaction
+from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
 
 from envhub.domain.value import storable
 from envhub.tasksets.models import Task
 
-INDEXED = 100_000  # characters of a statement
+INDEXED = 50_000  # characters of a statement
 MAX_WORDS = 12
 WORD = re.compile(r"[^\W_]+")
-# PostgreSQL's parser would keep paths and dotted names whole, where FTS5 splits them.
-INSERT = {
-    "sqlite": "INSERT INTO tasksets_words (rowid, words) VALUES (%s, %s)",
-    "postgresql": "INSERT INTO tasksets_words (task_id, words) "
-    "VALUES (%s, strip(to_tsvector('simple', regexp_replace(%s, '[[:punct:]]+', ' ', 'g')))) "
-    "ON CONFLICT (task_id) DO UPDATE SET words = EXCLUDED.words",
-}
-MATCH = {
-    "sqlite": "SELECT rowid FROM tasksets_words WHERE tasksets_words MATCH %s AND rowid BETWEEN %s AND %s "
-    "ORDER BY rowid",
-    "postgresql": "SELECT task_id FROM tasksets_words WHERE words @@ plainto_tsquery('simple', %s) "
-    "AND task_id BETWEEN %s AND %s ORDER BY task_id",
+SQL = {
+    "sqlite": {
+        "add": "INSERT INTO tasksets_words (rowid, words) VALUES (%s, %s)",
+        "match": "SELECT rowid FROM tasksets_words WHERE tasksets_words MATCH %s AND rowid BETWEEN %s AND %s",
+        "clear": "INSERT INTO tasksets_words (tasksets_words) VALUES ('delete-all')",
+    },
+    "postgresql": {
+        # Its parser would keep paths and dotted names whole, where FTS5 splits them.
+        "add": "INSERT INTO tasksets_words (task_id, words) "
+        "VALUES (%s, strip(to_tsvector('simple', regexp_replace(%s, '[[:punct:]]+', ' ', 'g')))) "
+        "ON CONFLICT (task_id) DO UPDATE SET words = EXCLUDED.words",
+        "match": "SELECT task_id FROM tasksets_words "
+        "WHERE words @@ plainto_tsquery('simple', %s) AND task_id BETWEEN %s AND %s",
+        "clear": "DELETE FROM tasksets_words",
+    },
 }
 
 
@@ -32,18 +37,30 @@ def text_of(name: str, repo: str, statement: str) -> str:
 
 def add(entries: Sequence[tuple[int, str]]) -> None:
     with connection.cursor() as cursor:
-        cursor.executemany(INSERT[connection.vendor], entries)
+        cursor.executemany(SQL[connection.vendor]["add"], entries)
+
+
+def matching(tasks: QuerySet[Task], query: str, most: int) -> list[int]:
+    """The first of these tasks, which are ordered by key, to hold every word of the query."""
+    terms = " ".join(f'"{word}"' for word in WORD.findall(query)[:MAX_WORDS])
+    ids = tasks.values_list("pk", flat=True)
+    start, last = ids.first(), ids.last()
+    found: list[int] = []
+    if not terms or start is None or last is None:
+        return found
+    # In growing stretches, so that a word which every task has is not looked up for every task.
+    stretch = 4 * most
+    while start <= last and len(found) < most:
+        match = RawSQL(SQL[connection.vendor]["match"], [terms, start, min(start + stretch - 1, last)])
+        found += ids.filter(pk__in=match)[: most - len(found)]
+        start, stretch = start + stretch, 4 * stretch
+    return found
 
 
 def rebuild() -> None:
     """For a database that was filled by other means, such as a restore."""
     with connection.cursor() as cursor:
-        sqlite = connection.vendor == "sqlite"
-        cursor.execute(
-            "INSERT INTO tasksets_words (tasksets_words) VALUES ('delete-all')"
-            if sqlite
-            else "DELETE FROM tasksets_words"
-        )
+        cursor.execute(SQL[connection.vendor]["clear"])
     last = 0
     while rows := list(Task.objects.filter(pk__gt=last).order_by("pk")[:1000]):
         tasks = {row.pk: row.load() for row in rows}

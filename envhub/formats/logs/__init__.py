@@ -1,10 +1,11 @@
 """Test logs: a parser turns one into each test's status, and `judge` turns those into a score."""
 
-import re
+from functools import cache
 
 from envhub.domain.plugins import Registry
 from envhub.domain.task import Task
-from envhub.formats.logs.base import ERROR, FAILED, MISSING, PASSED, SKIPPED, XFAIL, Parser, without_colour
+from envhub.formats.logs import rules
+from envhub.formats.logs.base import Parser
 
 # Part of every setup. Raise it when a parser or a rule could give some log another score.
 RULE_VERSION = 1
@@ -31,7 +32,6 @@ PARSERS = Registry(
 PYTEST_VARIANTS = """pytest_options pytest_v2 pytest_pydantic astroid astropy flask marshmallow matplotlib
     pvlib pydicom pylint pyvista requests scikit seaborn sphinx sqlfluff xarray"""
 OTHER_NAMES = dict.fromkeys(PYTEST_VARIANTS.split(), "pytest") | {"gotest": "go", "jq": "automake"}
-WORST_FIRST = [ERROR, FAILED, SKIPPED, XFAIL, PASSED]
 
 
 def parser_named(name: str) -> str | None:
@@ -45,6 +45,7 @@ def parser_named(name: str) -> str | None:
     return name if name in PARSERS.paths() else OTHER_NAMES.get(name)
 
 
+@cache
 def _parser(name: str) -> Parser:
     return PARSERS.load(parser_named(name) or name)
 
@@ -60,30 +61,9 @@ def rule_of(task: Task) -> str:
 
 def parse_log(parser: str, text: str) -> dict[str, str]:
     """Each test's status. Where a log reports a test twice, its last word counts."""
-    return dict(_parser(parser).read(re.split(r"\r\n|\r|\n", without_colour(text))))
+    return rules.statuses_in(text, _parser(parser))
 
 
 def judge(task: Task, statuses: dict[str, str]) -> tuple[float, dict[str, str]]:
     """The score, and the status of each test that it rests on."""
-    found = statuses_of(task.required_tests, statuses, task.log_parser)
-    if task.rule == "exact-map":
-        found |= statuses
-        return float(bool(found) and found == task.expected), found
-    good = {PASSED, XFAIL}
-    # Some runners name only their failures. Even then, an empty log is no pass.
-    if task.options.get("fail_only") and statuses:
-        good.add(MISSING)
-    fixed = all(found[test] in good for test in task.fail_to_pass)
-    kept = all(found[test] in good or found[test] == SKIPPED for test in task.pass_to_pass)
-    return float(bool(found) and fixed and kept), found
-
-
-def statuses_of(tests: list[str], statuses: dict[str, str], parser: str) -> dict[str, str]:
-    """Tasksets list ids as their own parser saw them. One that stands for several tests takes the worst."""
-    by_alias: dict[str, str] = {}
-    if any(test not in statuses for test in tests):
-        aliases = _parser(parser).aliases
-        for test, status in statuses.items():
-            for alias in aliases(test):
-                by_alias[alias] = min(status, by_alias.get(alias, status), key=WORST_FIRST.index)
-    return {test: statuses.get(test) or by_alias.get(test, MISSING) for test in tests}
+    return rules.score(task, statuses, _parser(task.log_parser))

@@ -1,4 +1,4 @@
-"""The files that come with a taskset. They are packed into archives, and stored only if all of it is sound."""
+"""The files that come with a taskset. They are packed at once, and stored only if all of it is sound."""
 
 import hashlib
 import re
@@ -34,8 +34,10 @@ class Files:
         self._sources: dict[tuple[str, str, Path], Source] = {}
 
     def store(self, blobs: Blobs) -> None:
-        for path in self._staged.values():
+        while self._staged:
+            path = self._staged.popitem()[1]
             blobs.put_file(path)
+            path.unlink()
 
     def inside(self, path: Path) -> Path:
         real = resolved(path)
@@ -106,7 +108,7 @@ class Files:
         path = resolved(beside / name)
         if not path.is_relative_to(self.root) or (name.startswith("/") and not self.own_machine):
             if self.own_machine and git.is_repository(path):
-                return self._commit(path, commit or "HEAD", trusted=True)
+                return self.pack_commit(path, commit or "HEAD")
             raise BadInput("is outside the taskset: put it beside the file of rows")
         if path.is_dir():
             return self._folder(path, commit, trusted=self.own_machine)
@@ -125,12 +127,12 @@ class Files:
 
     def _folder(self, folder: Path, commit: str, *, trusted: bool) -> str:
         if git.is_repository(folder) and (commit or git.is_bare(folder)):
-            return self._commit(folder, commit or "HEAD", trusted=trusted)
+            if not trusted:
+                git.disarm(folder)
+            return self.pack_commit(folder, commit or "HEAD")
         return self.pack(folder)
 
-    def _commit(self, repository: Path, commit: str, *, trusted: bool) -> str:
-        if not trusted:
-            git.disarm(repository)
+    def pack_commit(self, repository: Path, commit: str) -> str:
         folder = self.new_folder()
         git.check_out(repository, _checked(commit), folder)
         digest = self.pack(folder)

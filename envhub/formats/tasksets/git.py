@@ -1,4 +1,4 @@
-"""Reading a local git repository with plumbing only, so that no hook, filter or attribute of its has a say."""
+"""Reading a git repository with plumbing only, so that no hook, filter or attribute of its has a say."""
 
 import io
 import os
@@ -33,7 +33,11 @@ def disarm(repository: Path) -> None:
 
 
 def git(repository: Path, *arguments: str) -> bytes:
-    with _start(repository, *arguments) as process:
+    return _finish(_start(repository, *arguments))
+
+
+def _finish(process: subprocess.Popen[bytes]) -> bytes:
+    with process:
         try:
             output, errors = process.communicate(timeout=SECONDS)
         except subprocess.TimeoutExpired:
@@ -42,6 +46,37 @@ def git(repository: Path, *arguments: str) -> bytes:
     if process.returncode:
         raise BadInput(f"cannot be read: git says {errors.decode(errors='replace').strip()[-300:]!r}")
     return output
+
+
+def resolve(repository: Path, commit: str) -> str:
+    try:
+        return (
+            git(repository, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+            .decode()
+            .strip()
+        )
+    except BadInput:
+        raise BadInput(f"has no commit {commit!r}") from None
+
+
+def bundle(repository: Path, commit: str, out: Path) -> str:
+    """Write the whole history to one file, for a worker to clone. Returns the commit's full name."""
+    name = resolve(repository, commit)
+    if git(repository, "rev-parse", "--is-shallow-repository").strip() == b"true":
+        raise BadInput("is a shallow clone; run `git fetch --unshallow` in it first")
+    git(repository, "bundle", "create", "--quiet", str(out), "--all")
+    return name
+
+
+def clone(location: str, repository: Path) -> None:
+    """With the worker's own settings for git, which may hold a proxy or credentials."""
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")
+    }
+    environment = inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    _finish(
+        _spawn(["clone", "--quiet", "--mirror", "--template=", "--", location, str(repository)], environment)
+    )
 
 
 def check_out(repository: Path, commit: str, folder: Path) -> None:
@@ -84,6 +119,10 @@ def _start(repository: Path, *arguments: str) -> subprocess.Popen[bytes]:
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_ALLOW_PROTOCOL": "none",
     }
+    return _spawn(list(arguments), environment)
+
+
+def _spawn(arguments: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
     pipe = subprocess.PIPE
     try:
         return subprocess.Popen(["git", *arguments], env=environment, stdin=pipe, stdout=pipe, stderr=pipe)

@@ -14,6 +14,8 @@ from envhub.formats.tasksets.files import MAX_SETTINGS, Files
 TEST_SECONDS = 600.0
 CANARY_LINES = re.compile(r"\A(?:[ \t]*(?:<!--|#)(?=.*canary).*\n)+\s*", re.IGNORECASE)
 WITH_DEFAULT = re.compile(r"\$\{\w+:-(.*)\}")
+ABOUT_GIT = re.compile(r"\b(git|commits?|branch(es)?|checked out|stash)\b", re.IGNORECASE)
+USES_HISTORY = re.compile(r"\bgit (-C \S+ )?(log|reflog|merge|rebase|cherry-pick|bisect|stash|fsck|filter-)")
 SIZE = re.compile(r"(\d{1,7}(?:\.\d+)?) *([KMG])i?B?", re.IGNORECASE)
 
 
@@ -45,12 +47,19 @@ def read_folder(folder: Path, files: Files) -> Task:
     task.options = {key: value for key, value in _options(config).items() if value}
     _add_folders(task, folder, files)
     _add_lacks(task, folder, config)
+    keep_history_if_asked_about(task, files.text(folder / "solution/solve.sh"))
     return task
 
 
 def without_canary(instruction: str) -> str:
     """Benchmarks mark their files to keep them out of training data. The mark is not meant for the agent."""
     return CANARY_LINES.sub("", instruction)
+
+
+def keep_history_if_asked_about(task: Task, solution: str) -> None:
+    """History is cut because it can hold the fix. A task about git itself cannot be done without it."""
+    if ABOUT_GIT.search(task.statement) and USES_HISTORY.search(solution):
+        task.options["keep_history"] = True
 
 
 def _config(text: str) -> Fields:
@@ -81,6 +90,7 @@ def _options(config: Fields) -> dict[str, Any]:
         "solution_env": _variables(config.table("solution")),
         "network": _network(agent, environment),
         "verifier_network": _network(verifier, verifier.table("environment"), environment),
+        "allowed_hosts": environment.texts("allowed_hosts") + agent.texts("allowed_hosts"),
         "user": agent.word("user"),
         "verifier_user": verifier.word("user"),
         "build_timeout": environment.number("build_timeout_sec"),

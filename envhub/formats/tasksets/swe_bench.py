@@ -1,4 +1,4 @@
-"""SWE-bench's classic rows, which are also ours. They name no image or command: the repository implies both."""
+"""SWE-bench's classic rows, which are also ours. The repository implies the image and the command."""
 
 from envhub.domain.patches import split, touched_paths
 from envhub.domain.task import Task

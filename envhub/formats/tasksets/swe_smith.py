@@ -16,8 +16,6 @@ COMMANDS = {
 }
 # SWE-smith allows 90 s for most repositories, on its own hardware.
 TEST_SECONDS = 300.0
-# Bytecode in the image was compiled from the clean code.
-FORGET_CLEAN_CODE = "find . -name .venv -prune -o -name __pycache__ -type d -prune -exec rm -rf {} +"
 
 
 def recognises(row: Fields) -> bool:
@@ -36,7 +34,7 @@ def read(row: Fields) -> Task:
     named = ID.fullmatch(task.id)
     project = named[1] if named else ""
     in_testbed(task, row, _image(image_in(row, "image_name"), project))
-    task.setup_cmd, task.test_timeout = FORGET_CLEAN_CODE, TEST_SECONDS
+    task.test_timeout = TEST_SECONDS
     _set_tests(task, project)
     return task
 

@@ -7,7 +7,7 @@ from envhub.domain.task import Task
 from envhub.formats.tasksets.columns import add_lack
 from envhub.formats.tasksets.fields import Fields
 from envhub.formats.tasksets.files import Files
-from envhub.formats.tasksets.harbor import without_canary
+from envhub.formats.tasksets.harbor import keep_history_if_asked_about, without_canary
 
 ANSWERS = ("tests", "run-tests.sh", "solution.sh", "solution.yaml", "task.yaml")
 TEST_SCRIPT = """\
@@ -43,6 +43,7 @@ def read_folder(folder: Path, files: Files) -> Task:
         )
     if solution := files.text(folder / "solution.sh"):
         task.solution_archive = _with_scripts(files, None, {"solve.sh": solution})
+    keep_history_if_asked_about(task, solution)
     if (parser := config.word("parser_name")) not in ("", "pytest"):
         add_lack(task, f"the log parser {parser}")
     compose = folder / "docker-compose.yaml"

@@ -1,0 +1,89 @@
+"""A version as Harbor task folders: on disk for the command line, or as a download."""
+
+import io
+import shutil
+import tarfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envhub.core.blobs import blobs
+from envhub.domain import task as domain
+from envhub.domain.errors import BadInput
+from envhub.domain.value import storable
+from envhub.formats.tasksets.harbor_export import BASE_IMAGE, folder_name, obstacle, write_task
+from envhub.tasksets.models import Version
+from envhub.tasksets.services import scratch_folder
+
+
+@dataclass
+class Export:
+    version: Version
+    task_ids: Sequence[str] = ()
+    base_image: str = BASE_IMAGE
+    written: int = 0
+    left_out: dict[str, str] = field(default_factory=dict)  # task id -> why
+
+    def __post_init__(self) -> None:
+        """Refuses at once, since a download cannot take back its first bytes."""
+        self.rows = self.version.tasks.order_by("pk")
+        if self.task_ids:
+            self.rows = self.rows.filter(name__in=map(storable, self.task_ids))
+        if unknown := set(self.task_ids) - set(
+            self.rows.values_list("name", flat=True)[: len(self.task_ids)]
+        ):
+            raise BadInput(f"{self.version} has no task {min(unknown)!r}.")
+        if not self.rows.filter(runnable=True).exists():
+            task = self.rows[0].load()
+            raise BadInput(
+                f"No task here can be exported. The first, {task.id}, cannot because {obstacle(task)}."
+            )
+
+    def to_folder(self, out: Path) -> None:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise BadInput(f"{out} exists and is not an empty folder. Name a new one.")
+        for task in self._tasks():
+            self._write(task, out)
+
+    def as_tar(self) -> Iterator[bytes]:
+        """Compressed, and made a task at a time."""
+        buffer, top = io.BytesIO(), folder_name(self.version.taskset.name)
+        with scratch_folder() as scratch, tarfile.open(fileobj=buffer, mode="w|gz") as tar:
+            for task in self._tasks():
+                folder = self._write(task, Path(scratch))
+                tar.add(
+                    folder,
+                    f"{top}/{folder.name}",
+                    filter=lambda info: info.replace(uid=0, gid=0, uname="", gname=""),
+                )
+                shutil.rmtree(folder)
+                yield _drained(buffer)
+            if self.left_out:
+                note = "".join(f"{task_id}: {why}\n" for task_id, why in self.left_out.items()).encode()
+                info = tarfile.TarInfo(f"{top}/LEFT-OUT.txt")
+                info.size = len(note)
+                tar.addfile(info, io.BytesIO(note))
+        yield _drained(buffer)
+
+    def _tasks(self) -> Iterator[domain.Task]:
+        last = 0
+        while rows := list(self.rows.filter(pk__gt=last)[:100]):
+            last = rows[-1].pk
+            for task in (row.load() for row in rows):
+                if why := obstacle(task):
+                    self.left_out[task.id] = why
+                else:
+                    yield task
+
+    def _write(self, task: domain.Task, parent: Path) -> Path:
+        folder = parent / folder_name(task.id)
+        write_task(task, folder, blobs, taskset=self.version.taskset.name, base_image=self.base_image)
+        self.written += 1
+        return folder
+
+
+def _drained(buffer: io.BytesIO) -> bytes:
+    data = buffer.getvalue()
+    buffer.seek(0)
+    buffer.truncate()
+    return data

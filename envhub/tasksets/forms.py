@@ -1,0 +1,60 @@
+from typing import Any
+
+from django import forms
+
+from envhub.domain.errors import BadInput
+from envhub.formats.logs import PARSERS
+from envhub.runs.models import Endpoint
+from envhub.tasksets.services import check_name
+
+MONO = {"class": "mono", "spellcheck": "false"}
+
+
+class NamedForm(forms.Form):
+    name = forms.CharField(max_length=100, help_text="A new name, or an existing one to add a version to it.")
+
+    def clean_name(self) -> str:
+        try:
+            return check_name(self.cleaned_data["name"])
+        except BadInput as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+class UploadForm(NamedForm):
+    file = forms.FileField(
+        help_text="Rows as JSON Lines, JSON, CSV or Parquet. Or a zip or tar: rows with their sources, or task folders."
+    )
+    field_order = ["file", "name"]
+
+
+class GenerateForm(NamedForm):
+    source = forms.CharField(
+        widget=forms.TextInput(MONO | {"placeholder": "pypi:schedule==1.2.2"}),
+        help_text="pypi:NAME==VERSION or a git URL. For a folder, use envhub taskset generate.",
+    )
+    method = forms.ChoiceField(
+        choices=[("mutations", "Inject bugs into the code"), ("commits", "Mine commits that came with tests")]
+    )
+    test_cmd = forms.CharField(
+        label="Test command", widget=forms.TextInput(MONO), initial="python -m pytest -rA"
+    )
+    requirements = forms.CharField(
+        required=False, widget=forms.Textarea(MONO | {"rows": 3}), initial="pytest", help_text="One a line."
+    )
+    log_parser = forms.ChoiceField(required=False)
+    count = forms.IntegerField(label="Tasks", min_value=1, max_value=10_000, initial=20)
+    seed = forms.IntegerField(initial=0)
+    endpoint = forms.ChoiceField(required=False)
+    model = forms.CharField(required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        endpoints = Endpoint.objects.order_by("name").values_list("name", flat=True)
+        for field, blank, names in (
+            ("log_parser", "As the command implies", PARSERS.names()),
+            ("endpoint", "None", endpoints),
+        ):
+            self.fields[field].choices = [("", blank), *((name, name) for name in names)]  # type: ignore[attr-defined]
+
+    def clean_requirements(self) -> list[str]:
+        return [line.strip() for line in self.cleaned_data["requirements"].splitlines() if line.strip()]

@@ -1,0 +1,151 @@
+"""Small changes to one function of a Python file, made on a syntax tree that keeps the formatting."""
+
+import ast
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import libcst as cst
+
+Replacements = Iterator[Any]
+
+OTHER_OPERATOR: dict[type, Callable[..., Any]] = {
+    cst.Add: cst.Subtract,
+    cst.Subtract: cst.Add,
+    cst.Multiply: cst.FloorDivide,
+    cst.Divide: cst.Multiply,
+    cst.FloorDivide: cst.Modulo,
+    cst.BitAnd: cst.BitOr,
+    cst.BitOr: cst.BitAnd,
+    cst.AddAssign: cst.SubtractAssign,
+    cst.SubtractAssign: cst.AddAssign,
+    cst.And: cst.Or,
+    cst.Or: cst.And,
+    cst.LessThan: cst.LessThanEqual,
+    cst.LessThanEqual: cst.LessThan,
+    cst.GreaterThan: cst.GreaterThanEqual,
+    cst.GreaterThanEqual: cst.GreaterThan,
+    cst.Equal: cst.NotEqual,
+    cst.NotEqual: cst.Equal,
+    cst.In: cst.NotIn,
+    cst.NotIn: cst.In,
+    cst.Is: cst.IsNot,
+    cst.IsNot: cst.Is,
+}
+OTHER_NAME = {"True": "False", "False": "True", "min": "max", "max": "min", "any": "all", "all": "any"}
+ORDERED = (cst.Subtract, cst.Divide, cst.FloorDivide, cst.Power, cst.Add)
+
+
+def change_operator(node: cst.CSTNode) -> Replacements:
+    if other := OTHER_OPERATOR.get(type(node)):
+        yield other(**{side: getattr(node, side) for side in ("whitespace_before", "whitespace_after")})
+
+
+def change_constant(node: cst.CSTNode) -> Replacements:
+    if isinstance(node, cst.Integer) and node.value.isdecimal():
+        value = int(node.value)
+        yield from (node.with_changes(value=str(other)) for other in (value + 1, value - 1) if other >= 0)
+
+
+def change_name(node: cst.CSTNode) -> Replacements:
+    if isinstance(node, cst.Name) and node.value in OTHER_NAME:
+        yield node.with_changes(value=OTHER_NAME[node.value])
+
+
+def swap_operands(node: cst.CSTNode) -> Replacements:
+    if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, ORDERED):
+        yield node.with_changes(left=node.right, right=node.left)
+
+
+def drop_operand(node: cst.CSTNode) -> Replacements:
+    if isinstance(node, cst.BooleanOperation | cst.BinaryOperation):
+        for side in (node.left, node.right):
+            yield side.with_changes(lpar=[*node.lpar, *side.lpar], rpar=[*side.rpar, *node.rpar])
+    if isinstance(node, cst.UnaryOperation):
+        yield node.expression
+
+
+def swap_branches(node: cst.CSTNode) -> Replacements:
+    if isinstance(node, cst.If) and isinstance(node.orelse, cst.Else):
+        yield node.with_changes(body=node.orelse.body, orelse=node.orelse.with_changes(body=node.body))
+    if isinstance(node, cst.IfExp):
+        yield node.with_changes(body=node.orelse, orelse=node.body)
+
+
+def remove_statement(node: cst.CSTNode) -> Replacements:
+    """Never a block's only statement: the `pass` left behind would point at the bug."""
+    if isinstance(node, cst.IndentedBlock) and len(node.body) > 1:
+        for statement in filter(_removable, node.body):
+            yield node.with_changes(body=[other for other in node.body if other is not statement])
+
+
+def _removable(statement: cst.CSTNode) -> bool:
+    if isinstance(statement, cst.SimpleStatementLine):
+        first = statement.body[0]
+        is_call = isinstance(first, cst.Expr) and isinstance(first.value, cst.Call)
+        return is_call or isinstance(first, cst.Assign | cst.AugAssign | cst.Break | cst.Continue)
+    return isinstance(statement, cst.For | cst.While) or (
+        isinstance(statement, cst.If) and not statement.orelse
+    )
+
+
+MUTATORS = {
+    "operator": change_operator,
+    "constant": change_constant,
+    "opposite": change_name,
+    "swap-operands": swap_operands,
+    "drop-operand": drop_operand,
+    "swap-branches": swap_branches,
+    "remove-statement": remove_statement,
+}
+
+
+@dataclass(frozen=True)
+class Mutation:
+    kind: str
+    function: str
+    module: cst.Module
+    node: cst.CSTNode
+    replacement: Any
+
+    def apply(self) -> str | None:
+        """The changed file, or None if it is no longer Python or means the same."""
+        changed = self.module.deep_replace(self.node, self.replacement).code
+        meaning = _meaning(changed)
+        return changed if meaning and meaning != _meaning(self.module.code) else None
+
+
+def mutations_of(text: str) -> list[Mutation]:
+    """Every mutation that the file allows, in a fixed order."""
+    try:
+        module = cst.parse_module(text)
+        if module.code != text:
+            return []
+        return [
+            Mutation(kind, function, module, node, replacement)
+            for function, node in _nodes_in_functions(module, "", False)
+            for kind, mutator in MUTATORS.items()
+            for replacement in mutator(node)
+        ]
+    except (cst.ParserSyntaxError, RecursionError):
+        return []
+
+
+def _nodes_in_functions(node: cst.CSTNode, owner: str, inside: bool) -> Iterator[tuple[str, cst.CSTNode]]:
+    if isinstance(node, cst.FunctionDef | cst.ClassDef):
+        name = f"{owner}.{node.name.value}".lstrip(".")
+        yield from _nodes_in_functions(node.body, name, isinstance(node, cst.FunctionDef))
+    elif not isinstance(node, cst.Annotation):
+        if inside:
+            yield owner, node
+        for child in node.children:
+            yield from _nodes_in_functions(child, owner, inside)
+
+
+def _meaning(code: str) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.dump(ast.parse(code))
+    except (SyntaxError, ValueError):
+        return None

@@ -1,0 +1,78 @@
+"""Running a repository's tests with some files changed, often enough to trust what comes out."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from envhub.domain.blobs import Blobs
+from envhub.domain.generation import Recipe
+from envhub.domain.task import Source, Task
+from envhub.formats.logs import family, parse_log
+from envhub.formats.logs.base import PASSED
+from workers.bench import Bench
+from workers.sandboxes.base import Sandbox
+
+FIRST_LIMIT = 1800.0
+SHORTEST_LIMIT, SLOWDOWN = 20.0, 5
+MAX_LOG = 20_000_000
+# With these, pytest names every test, and one file that fails to import does not stop the others.
+PYTEST_OPTIONS = "-rA --continue-on-collection-errors"
+
+
+class Rejected(Exception):
+    """A candidate makes no task. The message completes "candidates that ..."."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    statuses: dict[str, str]
+    log: str
+    seconds: float
+
+    @property
+    def passed(self) -> set[str]:
+        return {test for test, status in self.statuses.items() if status == PASSED}
+
+
+@dataclass
+class Workshop:
+    """What both methods work with. `say` reports progress, and raises if the job was stopped."""
+
+    recipe: Recipe
+    blobs: Blobs
+    bench_for: Callable[[Task], Bench]
+    say: Callable[[str], None]
+    rejected: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def blank_task(self, source: Source) -> Task:
+        recipe = self.recipe
+        return Task(
+            id=recipe.project,
+            statement="",
+            layout="generated",
+            repo=recipe.project,
+            source=source,
+            requirements=recipe.requirements,
+            env={"PYTEST_ADDOPTS": PYTEST_OPTIONS} if family(recipe.log_parser) == "pytest" else {},
+            test_cmd=recipe.test_cmd,
+            log_parser=recipe.log_parser,
+        )
+
+    def first_limit(self) -> float:
+        return self.recipe.timeout or FIRST_LIMIT
+
+    def limit_after(self, healthy: Trial) -> float:
+        return self.recipe.timeout or max(SHORTEST_LIMIT, SLOWDOWN * healthy.seconds)
+
+    def trial(self, bench: Bench, change: Callable[[Sandbox], None], limit: float) -> Trial:
+        with bench.start() as sandbox:
+            change(sandbox)
+            result = sandbox.run(bench.task.test_cmd, timeout=limit, max_output=MAX_LOG)
+        if result.timed_out:
+            raise Rejected("ran out of time")
+        return Trial(parse_log(bench.task.log_parser, result.output), result.output, result.seconds)
+
+
+def untouched(sandbox: Sandbox) -> None:
+    pass

@@ -1,0 +1,54 @@
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from envhub.core.blobs import blobs
+from envhub.domain.errors import EnvhubError
+from envhub.domain.generation import Recipe
+from envhub.domain.task import Task
+from envhub.jobs.models import Job
+from envhub.jobs.services import Progress
+from envhub.runs.models import Endpoint
+from envhub.tasksets.selectors import describe_addition, version_numbers
+from envhub.tasksets.services import add_version, scratch_folder
+from workers.chat import Chat
+from workers.generation.making import make_tasks
+from workers.generation.trials import Workshop
+from workers.machine import bench_for
+
+
+def run(job: Job, progress: Progress) -> dict[str, Any]:
+    recipe, name, tasks = msgspec.convert(job.args["recipe"], Recipe), job.args["name"], list[Task]()
+
+    def say(message: str) -> None:
+        progress(len(tasks), recipe.count, message)
+
+    shop = Workshop(recipe, blobs, lambda task: bench_for(task, recipe.runtime, say), say)
+    with scratch_folder() as scratch, _writer(recipe) as ask:
+        for task in make_tasks(shop, Path(scratch).resolve(), ask):
+            tasks.append(task)
+    report = [*_rejections(shop), *shop.notes]
+    if not tasks:
+        raise EnvhubError(" ".join(["No task could be made.", *report]))
+    if len(tasks) < recipe.count:
+        report.insert(0, f"Only {len(tasks)} of the {recipe.count} tasks asked for could be made.")
+    known, origin = version_numbers(name), f"{recipe.method} of {recipe.project}, seed {recipe.seed}"
+    result = describe_addition(add_version(name=name, tasks=tasks, user=job.created_by, origin=origin), known)
+    return result | {"summary": " ".join([result["summary"], *report]), "rejected": dict(shop.rejected)}
+
+
+def _rejections(shop: Workshop) -> list[str]:
+    counts = ", ".join(f"{count} that {reason}" for reason, count in shop.rejected.most_common())
+    return [f"Candidates left out: {counts}."] if counts else []
+
+
+@contextmanager
+def _writer(recipe: Recipe) -> Iterator[Callable[[str], str] | None]:
+    if not recipe.model:
+        yield None
+        return
+    with Chat(Endpoint.objects.get(name=recipe.endpoint).load(), recipe.model, {"seed": recipe.seed}) as chat:
+        yield lambda prompt: chat.ask([{"role": "user", "content": prompt}], []).text
