@@ -22,8 +22,8 @@ def badge(look: str, words: str) -> SafeString:
 
 
 @register.simple_tag
-def score_badge(value: float | None, threshold: float) -> SafeString:
-    if value is None:
+def score_badge(value: float | str | None, threshold: float) -> SafeString:
+    if not isinstance(value, int | float):
         return format_html('<span class="muted">{}</span>', NOTHING)
     look, sign = ("pass", "✓") if value >= threshold else ("fail", "✕")
     return format_html('<span class="score {}">{} {}</span>', look, sign, score(value))

@@ -1,6 +1,7 @@
 """The choices above a run's list, with how many episodes each would leave."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from django.core.cache import cache
@@ -44,12 +45,11 @@ def facets_of(listing: Listing) -> dict[str, Any]:
     return {"outcomes": outcomes, "toggles": toggles, "total": total, **_kept(listing, [], _options)}
 
 
-def _kept(listing: Listing, key: list[Any], work: Any) -> dict[str, Any]:
-    """Until any episode of the run changes. A claim leaves the revision alone, hence the few seconds."""
+def _kept(listing: Listing, key: list[Any], work: Callable[[Listing], dict[str, Any]]) -> dict[str, Any]:
+    """Until any episode of the run changes."""
     run = listing.run
     name = f"facets-{content_hash([run.pk, run.created_at, run.revision, run.pass_threshold, key])}"
-    brief = "status" in listing.chosen or "reviewer" in listing.chosen
-    return cache.get_or_set(name, lambda: work(listing), 1 if brief and key else 3600) or {}
+    return cache.get_or_set(name, lambda: work(listing), 3600) or {}
 
 
 def _counts(listing: Listing) -> dict[str, int]:
