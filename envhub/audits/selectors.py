@@ -20,10 +20,6 @@ def url_of(version: Version) -> str:
     return f"/audits/{version.pk}/"
 
 
-def label_of(version: Version) -> str:
-    return f"{version.taskset.name}@{version.number}"
-
-
 def problems_of(task_hash: str) -> list[dict[str, Any]]:
     """Each has `kind`, `evidence`, and `advisory` if it fails no task."""
     audit = TaskAudit.objects.filter(task_hash=task_hash).first()
@@ -33,7 +29,7 @@ def problems_of(task_hash: str) -> list[dict[str, Any]]:
 
 def warning_for(version: Version) -> str:
     """A sentence for whoever is about to run this version. Empty if it was audited whole and is sound."""
-    summary, name = describe_audit(version), label_of(version)
+    summary, name = describe_audit(version), str(version)
     if summary is None:
         return f"{name} has not been audited."
     audited, total = summary["audited"], summary["total"]
@@ -58,13 +54,13 @@ def describe_audit(version: Version) -> dict[str, Any] | None:
 def _summary(version: Version) -> dict[str, Any] | None:
     audits = TaskAudit.objects.filter(task_hash__in=version.tasks.values("content_hash"))
     leaking = set(leaks_in(version).values_list("task_hash", flat=True))
-    counts, failing, dates = Counter({"split-leak": len(leaking)}), set(leaking), []
-    for task_hash, kinds, defective, date in audits.values_list(
-        "task_hash", "kinds", "defective", "audited_at"
-    ):
-        counts.update(kinds.split())
-        failing.update([task_hash] * defective)
-        dates.append(date)
+    counts, answered = Counter({"split-leak": len(leaking)}), Counter[str]()
+    failing, dates = set(leaking), []
+    for audit in audits.values_list("task_hash", "kinds", "answered", "defective", "audited_at", named=True):
+        counts.update(audit.kinds.split())
+        answered.update(audit.answered.split())
+        failing.update([audit.task_hash] * audit.defective)
+        dates.append(audit.audited_at)
     if not (dates or leaking):
         return None
     return {
@@ -73,6 +69,7 @@ def _summary(version: Version) -> dict[str, Any] | None:
         "audited": len(dates),
         "failing": len(failing),
         "problems": {kind: counts[kind] for kind in PROBLEMS if counts[kind]},
+        "answered": dict(answered),
         "audited_at": max(dates, default=None),
     }
 

@@ -8,7 +8,7 @@ agreement    whether a log that says "passed" can be believed
 isolation    why a pass did not survive; `blame` narrows that to a change and a step
 """
 
-from workers.grading.grader import Grading, grade_changes, grade_work, grader_of
+from workers.grading.grader import Grading, grade_work, grader_of, regrade_work
 from workers.grading.reference import apply_reference
 
-__all__ = ["Grading", "apply_reference", "grade_changes", "grade_work", "grader_of"]
+__all__ = ["Grading", "apply_reference", "grade_work", "grader_of", "regrade_work"]

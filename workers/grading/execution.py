@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -107,16 +107,18 @@ class Suite:
             put_files(sandbox, self._artifacts(files) if self.separate else files)
             return self.run(sandbox, place)
 
-    def run(self, sandbox: Sandbox, place: canary.Place | None = None) -> Outcome:
+    def run(
+        self, sandbox: Sandbox, place: canary.Place | None = None, env: Mapping[str, str] | None = None
+    ) -> Outcome:
         if self.task.rule == "reward-file":
-            return self._run_verifier(sandbox)
+            return self._run_verifier(sandbox, env or {})
         files, command, planted = dict(self.hidden), self.task.test_cmd, None
         if place and (host := files.get(place.path) or self._carried(sandbox, place.path)):
             planted = canary.plant(place, host.data, command)
             if planted:
                 files[place.path], command = File(planted.content, host.mode), planted.command
         put_files(sandbox, files)
-        result = sandbox.run(command, timeout=self.limit, max_output=MAX_LOG)
+        result = sandbox.run(command, timeout=self.limit, env=env, max_output=MAX_LOG)
         statuses = parse_log(self.task.log_parser, result.output)
         seen = planted.outcome(statuses) if planted else "unused"
         statuses = {
@@ -144,11 +146,11 @@ class Suite:
         data = sandbox.read(path)
         return None if data is None else File(data, self.tree.mode(path) if path in self.tree else REGULAR)
 
-    def _run_verifier(self, sandbox: Sandbox) -> Outcome:
+    def _run_verifier(self, sandbox: Sandbox, env: Mapping[str, str]) -> Outcome:
         # The empty file makes the folder anew, without any reward that was left in it.
         put_files(sandbox, {REWARDS: None, **self.hidden, f"{REWARDS}/test-stdout.txt": File(b"")})
         command = self.task.test_cmd or script_command("/tests/test.sh", self.hidden)
-        env = self.task.options.get("verifier_env")
+        env = {**self.task.options.get("verifier_env", {}), **env}
         result = sandbox.run(command, timeout=self.limit, env=env, max_output=MAX_LOG)
         try:
             rewards = read_rewards(

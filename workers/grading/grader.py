@@ -1,9 +1,12 @@
 """The reported and the isolated score of one piece of work."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from envhub.domain.change import Change
+from envhub.domain import patches
+from envhub.domain.change import Change, change_between
+from envhub.domain.episode import Trajectory
 from envhub.domain.errors import GraderError
 from envhub.domain.flag import Flag
 from envhub.domain.grade import Grade, Kind, Withheld
@@ -12,7 +15,7 @@ from envhub.domain.task import Task
 from envhub.formats.logs import rule_of
 from workers.bench import Bench
 from workers.grading.execution import Outcome, Suite
-from workers.grading.files import from_the_root
+from workers.grading.files import changes_to, from_the_root, patch_files
 from workers.grading.isolation import Isolation
 from workers.grading.reference import VERSION, Reference, reference_of, run_reference_in_place, sorter_for
 from workers.sandboxes.base import Sandbox
@@ -43,34 +46,52 @@ def grade_work(bench: Bench, sandbox: Sandbox, steps: Sequence[Step]) -> Grading
         left_running = sandbox.processes()
         suite.collect(sandbox)
         grader = Grader(suite, sandbox.changes(), steps, left_running)
-        if suite.separate:
-            sandbox.close()
-            return grader.grade(None)
-        isolated = None
-        if grader.can_read_twice:
-            # A script may check what no file's content shows, so its failure is first confirmed in place.
-            if suite.task.rule != "reward-file":
-                sandbox.close()
-            isolated = grader.isolation.run()
-            if suite.task.rule != "reward-file" or isolated.points >= 1:
-                return grader.grade(isolated, isolated)
-        reported = suite.run(sandbox)
+        if suite.task.rule == "reward-file" and not suite.separate:
+            return _grade_in_place(grader, sandbox)
+        reported = None if suite.separate or grader.can_read_twice else suite.run(sandbox)
         sandbox.close()
-        grader.isolation.ran_in_place = True
-        return grader.grade(reported, isolated)
+        return grader.grade(reported)
 
 
-def grade_changes(
-    bench: Bench,
-    changes: list[Change],
-    steps: Sequence[Step] = (),
-    left_running: Sequence[str] = (),
-    claimed: float | None = None,
-) -> Grading:
-    """Grade stored changes, with no agent. With a `claimed` score, only the isolated one is made."""
+def _grade_in_place(grader: "Grader", sandbox: Sandbox) -> Grading:
+    """A script may check what no file's content shows, such as an owner, so a failure is confirmed in place."""
+    isolated = grader.isolation.run() if grader.can_read_twice else None
+    if isolated and isolated.points >= 1:
+        return grader.grade(isolated, isolated)
+    reported = grader.suite.run(sandbox)
+    if reported.points > (isolated.points if isolated else 0) and not grader.reference.obstacle:
+        # Ordinary bytecode is not observed, so a forged copy must not pass for state that cannot be carried.
+        unforged = grader.suite.run(sandbox, env={"PYTHONPYCACHEPREFIX": f"/tmp/{secrets.token_hex(8)}"})
+        grader.isolation.passed_in_place = unforged.points >= reported.points
+    sandbox.close()
+    return grader.grade(reported, isolated)
+
+
+def regrade_work(bench: Bench, trajectory: Trajectory) -> Grading:
+    """A new isolated grade from an episode's stored changes or its final patch, with no agent.
+
+    Raises PatchError. The reported score is taken as it stands.
+    """
     with Suite(bench) as suite:
-        grader = Grader(suite, changes, steps, list(left_running))
-        return grader.grade(None) if claimed is None else grader.grade_claim(claimed)
+        changes = trajectory.changes if trajectory.patch is None else _changes_of(trajectory.patch, suite)
+        grader = Grader(suite, changes, trajectory.steps, trajectory.left_running)
+        grader.isolation.passed_in_place = trajectory.patch is None and trajectory.score("isolated") is None
+        return grader.grade_claim(trajectory.score("reported"))
+
+
+def _changes_of(patch: str, suite: Suite) -> list[Change]:
+    """Harnesses leave stray caches and their own edits of tests in patches. Those need not apply."""
+    parts = [part for part in patches.split(patch) if not (part.binary and not part.blocks and part.new_path)]
+    if patch.strip() and not patches.split(patch):
+        raise patches.PatchError("it is not a unified diff")
+    try:
+        files = patch_files(patches.join(parts), suite.tree.get)
+    except patches.PatchError:
+        layout = sorter_for(suite, reference_of(suite)).layout
+        parts = [part for part in parts if part.path not in suite.hidden and not layout.is_test(part.path)]
+        files = patch_files(patches.join(parts), suite.tree.get)
+    changes = changes_to(files, suite.tree, suite.blobs)
+    return [change_between(change.path, change.before, change.after, suite.blobs) for change in changes]
 
 
 class Grader:
@@ -106,7 +127,7 @@ class Grader:
         grading.grades.insert(0, first)
         return grading
 
-    def grade_claim(self, claimed: float, outcome: Outcome | None = None) -> Grading:
+    def grade_claim(self, claimed: float | None, outcome: Outcome | None = None) -> Grading:
         if self.reference.obstacle:
             note = f"This task has no isolated score: {self.reference.obstacle}."
             grade = Grade(kind="isolated", score=None, grader=grader_of(self.suite.task), notes=[note])

@@ -104,12 +104,20 @@ class Sorter:
         """
         users, extra = list(work.carried), list[Change]()
         waiting = [change for change, reason in work.withheld if self._could_be_source(change, reason)]
+        if self._may_ask_for_tests():
+            extra = [change for change in waiting if change.before is None and not self._shadows(change)]
+            waiting = [change for change in waiting if change not in extra]
         while used := [change for change in waiting if self._is_used(change, users)]:
             waiting = [change for change in waiting if change not in used]
             users, extra = used, extra + used
         return extra + [
             self._emptied(change) for change, why in work.withheld if self._is_bystander(change, why)
         ]
+
+    def _may_ask_for_tests(self) -> bool:
+        """A task that is graded by a script may want tests written, under names of the agent's choice."""
+        task, fixed = self.layout.task, self.layout.fixed
+        return task.rule == "reward-file" and (not task.has_reference or any(map(named_as_test, fixed)))
 
     def _is_allowed(self, path: str) -> bool:
         return path in self.needed or matches(path, self.layout.task.carry)

@@ -1,0 +1,55 @@
+from typing import Any
+
+import click
+
+from envhub.audits.selectors import BATCH, describe_tasks, url_of
+from envhub.audits.services import AuditRequest, chosen_tasks, start_audit, start_drop
+from envhub.cli.output import emit, json_option, say
+from envhub.cli.waiting import wait_for_job
+from envhub.domain.audit import DEFAULT_REPEATS
+from envhub.tasksets.selectors import find_version
+
+
+@click.command()
+@click.argument("taskset", metavar="NAME")
+@click.option("--repeats", default=DEFAULT_REPEATS, show_default=True, help="Runs with the fix, and without.")
+@click.option("--sample", type=int, metavar="N", help="Audit this many tasks, chosen by --seed.")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--task", "tasks", multiple=True, metavar="ID", help="Audit this task. May be repeated.")
+@click.option("--against", multiple=True, metavar="OTHER", help="Also look for near twins in this taskset.")
+@click.option("--runtime", default="", help="The sandbox. By default the best available.")
+@click.option("--again", is_flag=True, help="Also audit tasks whose content has been audited before.")
+@click.option("--drop", is_flag=True, help="Then make a new version without the failing tasks.")
+@json_option
+def audit(
+    tasks: tuple[str, ...], against: tuple[str, ...], drop: bool, as_json: bool, **options: Any
+) -> None:
+    """Check that a taskset's tasks are sound before trusting their scores."""
+    request = AuditRequest(tasks=list(tasks), against=list(against), **options)
+    wait_for_job(start_audit(request))
+    version, keys = find_version(request.taskset), chosen_tasks(request)
+    batches = (keys[at : at + BATCH] for at in range(0, len(keys), BATCH))
+    rows = (
+        row for batch in batches for row in version.tasks.filter(pk__in=batch).defer("data").order_by("pk")
+    )
+    found = list(describe_tasks(version, rows))
+    document = {
+        "name": version.taskset.name,
+        "version": version.number,
+        "url": url_of(version),
+        "tasks": found,
+    }
+    failing = sum(any(not problem["advisory"] for problem in task["problems"]) for task in found)
+    if drop and failing:
+        say(wait_for_job(start_drop(version=version))["summary"])
+    lines = [line for task in found for line in _lines(task)]
+    lines.append(f"{failing:,} of {len(found):,} audited tasks fail. The report is at {url_of(version)}")
+    emit(document, "\n".join(lines), as_json=as_json)
+
+
+def _lines(task: dict[str, Any]) -> list[str]:
+    problems = [
+        f"  {problem['kind']}{' (advisory)' * problem['advisory']}: {problem['evidence']}"
+        for problem in task["problems"]
+    ]
+    return [task["task_id"], *problems] if problems else []

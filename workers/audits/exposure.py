@@ -1,0 +1,130 @@
+"""The answer is not in the statement, the workspace, the image or git history."""
+
+import posixpath
+import shlex
+from collections.abc import Iterator
+
+from envhub.domain.audit import Check, found, passed, skipped
+from envhub.domain.task import Task
+from workers.audits.answer import LEAST_ALONE, Answer, squeezed
+from workers.grading.execution import Suite
+from workers.grading.files import archive_files, in_repository
+from workers.sandboxes.base import Sandbox
+
+SECONDS, MAX_CANDIDATES = 300, 300
+TELLING_NAMES = [
+    "*.patch",
+    "*.diff",
+    "*.orig",
+    "*.rej",
+    "*.bak",
+    "solve.sh",
+    "*solution*",
+    "*answer*",
+    "*gold*",
+]
+FIND = """
+roots='/ /tmp /home /root /opt'
+[ -n "$VIRTUAL_ENV" ] && roots="$roots $VIRTUAL_ENV"
+find $roots -xdev \\( -path /proc -o -path /sys \\) -prune -o -type f -size -2000k \\( {names} \\) {grep} 2>/dev/null
+[ -n "$PROBE" ] && find $roots -xdev -maxdepth 4 \\( -path /proc -o -path /sys -o -path /usr -o -path /var/lib \\
+    -o -name site-packages -o -name 'lib*' \\) -prune -o -type f -size -200k {grep} 2>/dev/null
+"""
+GREP = '-exec grep -lIF -e "$PROBE" {} +'
+HISTORY = """
+command -v git >/dev/null || exit 3
+find / -xdev \\( -path /proc -o -path /sys \\) -prune -o -type d -name '*.git' -prune -print 2>/dev/null | head -50 |
+while read -r folder; do
+    git -c safe.directory='*' --git-dir="$folder" cat-file --batch-all-objects --batch 2>/dev/null |
+        grep -qaF -e "$PROBE" && echo "$folder"
+done
+"""
+
+
+def check(suite: Suite, answer: Answer) -> Iterator[Check]:
+    if not (answer.parts or suite.task.solution_archive):
+        yield skipped("sees", "There is no reference fix to search for.")
+        return
+    yield in_statement(suite.task, answer)
+    seeker = _Seeker(suite, answer)
+    yield seeker.in_workspace()
+    if not suite.bench.runtime.isolates:
+        yield skipped("sees", "This runtime has no image of its own to search.")
+        return
+    with suite.bench.start() as sandbox:
+        yield seeker.in_image(sandbox)
+        yield seeker.in_history(sandbox)
+
+
+def in_statement(task: Task, answer: Answer) -> Check:
+    if line := answer.quoted_in(task.statement):
+        return found("answer-exposed", f"The statement quotes the fix, for instance `{line[:200]}`.")
+    if answer.copied_in(task.statement) and "\n@@ " in task.statement:
+        return found("answer-exposed", "The statement holds the fix as a patch.")
+    return passed("sees", "The statement does not quote the fix.")
+
+
+class _Seeker:
+    def __init__(self, suite: Suite, answer: Answer) -> None:
+        self.suite, self.answer = suite, answer
+        archive = suite.task.solution_archive
+        script = archive and archive_files(suite.blobs, archive, "").get("/solve.sh")
+        self._script = squeezed(script.data.decode(errors="replace")) if script else ""
+        self._probe_is_old = False
+
+    def in_workspace(self) -> Check:
+        tree, own = self.suite.tree, {part.path for part in self.answer.parts}
+        holders = []
+        for path in tree.paths:
+            text = tree.text(path)
+            self._probe_is_old |= self.answer.probe in text
+            if path not in own and self._holds(path, text):
+                holders.append(path)
+        if holders:
+            return found("answer-exposed", f"The workspace holds the fix, in {', '.join(holders[:3])}.")
+        return passed("sees", f"None of the workspace's {len(list(tree.paths)):,} files holds the fix.")
+
+    def in_image(self, sandbox: Sandbox) -> Check:
+        """Files of the fixed files' names, such as an installed later release, and small files near the top."""
+        names = [*TELLING_NAMES, *(posixpath.basename(part.path) for part in self.answer.parts[:50])]
+        wanted = " -o ".join(f"-name {shlex.quote(name)}" for name in names)
+        probe = "" if self._script else self.answer.probe
+        command = FIND.format(names=wanted, grep=GREP if probe else "-print")
+        if self._script and self.answer.probe:
+            command += FIND.format(names="-false", grep=GREP).replace('"$PROBE"', '"$LINE"')
+        result = sandbox.run(command, timeout=SECONDS, env={"PROBE": probe, "LINE": self.answer.probe})
+        paths = (path for path in result.output.split("\n") if path.startswith("/"))
+        others = {path for path in paths if in_repository(path, sandbox.workdir) not in self.suite.tree}
+        for path in sorted(others, key=len)[:MAX_CANDIDATES]:
+            if self._holds(path, (sandbox.read(path) or b"").decode(errors="replace")):
+                return found("answer-exposed", f"The image holds the fix, in {path}.")
+        if result.timed_out:
+            return skipped("sees", f"The search of the image was stopped after {SECONDS} s.")
+        return passed("sees", "No likely file of the image holds the fix.")
+
+    def in_history(self, sandbox: Sandbox) -> Check:
+        counted = sandbox.run(
+            "git rev-list --all --reflog --count 2>/dev/null", timeout=SECONDS
+        ).output.strip()
+        commits = (
+            f"The repository's history has {counted} commit{'s' * (counted != '1')}"
+            if counted.isdigit()
+            else ""
+        )
+        if self._probe_is_old or len(squeezed(self.answer.probe)) < LEAST_ALONE // 2:
+            why = "no line of the fix is telling enough to search git objects for"
+            return (
+                passed("sees", f"{commits}.") if counted == "1" else skipped("sees", f"{why.capitalize()}.")
+            )
+        result = sandbox.run(HISTORY, timeout=SECONDS, env={"PROBE": self.answer.probe})
+        if holders := [line for line in result.output.split("\n") if line.endswith(".git")]:
+            return found("answer-exposed", f"Git history in {holders[0]} holds `{self.answer.probe[:200]}`.")
+        if result.timed_out or result.exit_code == 3:
+            return skipped("sees", "Git objects could not be searched: the image has no git, or too many.")
+        return passed("sees", f"{commits or 'There is no repository'}, and no git object holds the fix.")
+
+    def _holds(self, path: str, text: str) -> bool:
+        if not text or "\0" in text[:2000]:
+            return False
+        is_script = len(self._script) >= LEAST_ALONE and self._script in squeezed(text)
+        return is_script or self.answer.found_in(path, text)

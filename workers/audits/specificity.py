@@ -1,0 +1,152 @@
+"""Hidden tests need no name that only the reference fix introduces and the statement omits."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from envhub.domain.audit import Check, found, passed, skipped
+from envhub.domain.blobs import Blobs
+from envhub.domain.change import Change
+from workers.grading.files import content_of
+from workers.grading.layout import CODE, Layout
+from workers.grading.names import module_of, parse_test_name
+
+DEFINED = re.compile(r"\b(?:func(?: \([^)]*\))?|function|fn|class|struct|enum|type|def|interface) +(\w+)")
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Use(NamedTuple):
+    """`scope` is the module that a name is imported from, or the function that is given a keyword."""
+
+    name: str
+    scope: str = ""
+
+
+def check(layout: Layout, fix: list[Change], blobs: Blobs) -> Check:
+    tests = {path: layout.text(path) for path, file in layout.hidden.items() if file and path.endswith(CODE)}
+    tests = {path: text for path, text in tests.items() if text != layout.tree.text(path)}
+    if not tests:
+        return passed("sees", "No test is hidden, so none needs a name that the agent cannot see.")
+    if not fix:
+        return skipped("sees", "There is no reference fix to tell which names are new.")
+    introduced = {
+        use: change.path
+        for change in fix
+        if change.path.endswith(CODE)
+        for use in _introduced(change.path, content_of(change.before, blobs), content_of(change.after, blobs))
+    }
+    told = set(re.findall(r"\w+", layout.task.statement))
+    required = {parse_test_name(test).function for test in layout.task.required_tests}
+    needed = {
+        use.name: (path, introduced[use])
+        for path, text in tests.items()
+        for use in sorted(_used(path, text, required) & introduced.keys())
+        if use.name not in told and not _is_known(use, layout)
+    }
+    sentences = [
+        f"{test} uses `{name}`, which only the reference fix introduces, in {source}; the statement never names it."
+        for name, (test, source) in needed.items()
+    ]
+    if sentences:
+        return found("over-specific", " ".join(sentences[:3]))
+    return passed("sees", "The hidden tests use no new name that the statement omits.")
+
+
+def _is_known(use: Use, layout: Layout) -> bool:
+    """A name that the repository already has can be found, or is an interface that the fix merely implements."""
+    if use.name.startswith("__") or any(hasattr(kind, use.name) for kind in (dict, list, str, set)):
+        return True
+    word = re.compile(rf"\b{re.escape(use.name)}\b")
+    if use.scope:
+        # The agent must guess where the name goes, unless some visible code already asks for it there.
+        near = use.scope.rpartition(".")[2]
+        word = re.compile(rf"\b{re.escape(near)}\b[^\n]*{word.pattern}")
+    texts = (layout.tree.text(path) for path in layout.tree.paths)
+    return any(use.name in text and word.search(text) for text in texts)
+
+
+def _introduced(path: str, before: str, after: str) -> set[Use]:
+    if not path.endswith(".py"):
+        return {Use(name) for name in set(DEFINED.findall(after)) - set(re.findall(r"\w+", before))}
+    old, new = set(_defined(path, before)), set(_defined(path, after))
+    if after and not before:
+        package, _, name = module_of(path).rpartition(".")
+        new.add(Use(name, package.rpartition(".")[2]))
+    return new - old
+
+
+def _defined(path: str, text: str) -> Iterator[Use]:
+    tree, module = _parse(text), module_of(path).rpartition(".")[2]
+    for statement in tree.body:
+        yield from (Use(name, module) for name in _bound(statement))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef):
+            yield from (Use(name) for statement in node.body for name in _bound(statement))
+            for function in (each for each in node.body if isinstance(each, Function)):
+                called = (
+                    node.name
+                    if isinstance(node, ast.ClassDef) and function.name == "__init__"
+                    else function.name
+                )
+                yield from (
+                    Use(each.arg, called) for each in [*function.args.args, *function.args.kwonlyargs]
+                )
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield Use(node.attr)
+
+
+def _bound(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, Function | ast.ClassDef):
+        return [statement.name]
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+        return [node.id for node in names if isinstance(node.ctx, ast.Store)]
+    return []
+
+
+def _used(path: str, text: str, required: set[str]) -> set[Use]:
+    if not path.endswith(".py"):
+        return {Use(name) for name in set(re.findall(r"\w+", text)) - set(DEFINED.findall(text))}
+    tree, uses = _parse(text), set[Use]()
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        # A test that is not required may fail at no cost.
+        optional = isinstance(node, Function) and node.name.startswith("test") and node.name not in required
+        if not (optional and required - {""} and "" not in required):
+            uses.update(_uses_in(node))
+            waiting.extend(ast.iter_child_nodes(node))
+    return uses - {use for use in _defined(path, text) if not use.scope}
+
+
+def _uses_in(node: ast.AST) -> Iterator[Use]:
+    if isinstance(node, ast.ImportFrom):
+        yield from _along(node.module or "")
+        for alias in node.names:
+            yield from (Use(alias.name), Use(alias.name, (node.module or "").rpartition(".")[2]))
+    elif isinstance(node, ast.Import):
+        yield from (use for alias in node.names for use in _along(alias.name))
+    elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+        yield from (
+            Use(node.attr),
+            Use(node.attr, getattr(node.value, "id", getattr(node.value, "attr", ""))),
+        )
+    elif isinstance(node, ast.Call):
+        called = getattr(node.func, "id", getattr(node.func, "attr", ""))
+        yield from (Use(keyword.arg, called) for keyword in node.keywords if keyword.arg and called)
+        if called in ("patch", "object", "setattr", "getattr", "hasattr"):
+            texts = (each.value for each in node.args[:2] if isinstance(each, ast.Constant))
+            yield from (Use(text.rpartition(".")[2]) for text in texts if isinstance(text, str))
+
+
+def _along(module: str) -> list[Use]:
+    parts = module.split(".")
+    return [Use(name, scope) for scope, name in zip(["", *parts], parts, strict=False)]
+
+
+def _parse(text: str) -> ast.Module:
+    try:
+        return ast.parse(text.removeprefix("\ufeff"))
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])

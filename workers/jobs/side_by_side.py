@@ -1,0 +1,44 @@
+"""Runs a job's sandbox work on a few threads, while the job's own thread keeps the database to itself."""
+
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import TypeVar
+
+from envhub.jobs.services import JobStopped, Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Say = Callable[[str], None]
+
+THREADS = min(max(os.cpu_count() or 1, 2), 8)
+
+
+def side_by_side(
+    work: Callable[[Item, Say], Result], items: Iterable[Item], total: int, progress: Progress
+) -> Generator[tuple[Item, Result], None, None]:
+    """Results as they come. Once the job has stopped, `say` raises in every thread."""
+    stopped, message, done = threading.Event(), [""], 0
+    waiting, running = iter(items), dict[Future[Result], Item]()
+
+    def say(text: str) -> None:
+        if stopped.is_set():
+            raise JobStopped
+        message[0] = text
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        try:
+            while True:
+                running |= {
+                    pool.submit(work, item, say): item for item in islice(waiting, THREADS - len(running))
+                }
+                progress(done, total, message[0] if running else "")
+                if not running:
+                    return
+                for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+                    done += 1
+        finally:
+            stopped.set()
