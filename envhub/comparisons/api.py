@@ -1,3 +1,40 @@
-from ninja import Router
+from django.http import HttpRequest, HttpResponse
+from ninja import Query, Router
+
+from envhub.comparisons.cohorts import leaderboard
+from envhub.comparisons.comparing import compare
+from envhub.comparisons.documents import Document, describe, describe_leaderboard, describe_rates
+from envhub.comparisons.gate import Refusal
+from envhub.comparisons.reports import Format, build_report, report_response
+from envhub.runs.selectors import find_run
 
 router = Router(tags=["comparisons"])
+
+
+@router.get("/compare")
+def get_comparison(request: HttpRequest, run: Query[list[str]], score: str = "audited") -> Document:
+    """Two or more runs, by name. A refusal has `comparable: false`, the mismatches, and no rate."""
+    return describe(compare([find_run(name) for name in run], score=score))
+
+
+@router.get("/rates")
+def get_rates(request: HttpRequest, run: str) -> Document:
+    """One run's reported, isolated and audited rates, with what was not scored."""
+    return describe_rates(find_run(run))
+
+
+@router.get("/leaderboard")
+def get_leaderboard(
+    request: HttpRequest, run: str, own_tasks: bool = False, score: str = "audited"
+) -> Document:
+    """The run's cohort, ranked on the commonest set of tasks, or on the run's own."""
+    return describe_leaderboard(leaderboard(find_run(run), on_its_tasks=own_tasks, score=score))
+
+
+@router.get("/report")
+def get_report(
+    request: HttpRequest, run: Query[list[str]], format: Format = "json"
+) -> Document | HttpResponse:
+    """The audit report of a run or a comparison. Runs that cannot be compared get the refusal instead."""
+    report = build_report([find_run(name) for name in run])
+    return describe(report) if isinstance(report, Refusal) else report_response(report, format)

@@ -30,7 +30,15 @@ RECORDED = ("prompt", "grader", "test_visibility", "runtime", "sandbox", "comman
 LIMITS = ("max_steps", "max_tokens", "max_cost", "timeout", "command_timeout")
 WHOLE = ("max_steps", "max_tokens", "attempts", "retries")
 NO_LIMIT = {"none", "null", "unlimited", "inf", "infinity", "no limit"}
-SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+# What tools write where they do not know. Two runs that both say so have not been shown to match.
+UNKNOWN = {"", "unknown", "unspecified", "n/a", "?", "latest"}
+SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+}
+COUNTS = {"k": 1000, "m": 1_000_000}
+UNITS = {"timeout": SECONDS, "command_timeout": SECONDS, "max_tokens": COUNTS, "max_cost": {"usd": 1}}
 
 
 class Budget(Value, frozen=True, kw_only=True):
@@ -41,8 +49,14 @@ class Budget(Value, frozen=True, kw_only=True):
 
 
 def normalise(setup: Mapping[str, Any]) -> Setup:
-    """One spelling for each setting, so that equal settings compare equal."""
-    return {field: normalise_field(field, value) for field, value in setup.items()}
+    """One spelling for each setting, so that equal settings compare equal. What is unknown is left out."""
+    return {field: normalise_field(field, value) for field, value in setup.items() if _is_known(field, value)}
+
+
+def _is_known(field: str, value: Any) -> bool:
+    if value is None:
+        return field in (*LIMITS, "retries")
+    return not (isinstance(value, str) and value.strip().lower() in UNKNOWN)
 
 
 def normalise_field(field: str, value: Any) -> Any:
@@ -61,9 +75,9 @@ def normalise_field(field: str, value: Any) -> Any:
 
 def _number(field: str, value: Any) -> int | float:
     text, scale = str(value).strip().lower().removeprefix("$"), 1
-    if field.endswith("timeout") and (match := re.fullmatch(r"([\d.]+)\s*(s|sec|m|min|h)", text)):
-        text, scale = match[1], SECONDS[match[2]]
-    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+    if (match := re.fullmatch(r"([\d.,]+)\s*([a-z]+)", text)) and match[2] in UNITS.get(field, {}):
+        text, scale = match[1], UNITS[field][match[2]]
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
         text = text.replace(",", "")
     try:
         number = round(float(text) * scale, 9)
@@ -76,9 +90,26 @@ def _number(field: str, value: Any) -> int | float:
 
 
 def unknown_fields(setup: Mapping[str, Any]) -> list[str]:
-    return [field for field in REQUIRED if field not in setup]
+    return [field for field in REQUIRED if field not in setup or not _is_known(field, setup[field])]
+
+
+def canonical(setup: Mapping[str, Any]) -> Setup:
+    """The form in which setups are matched. It goes further than `normalise`, and is never shown."""
+    fields = {field: _plain(value) for field, value in normalise(setup).items()}
+    if "harness_version" in fields:
+        version = fields["harness_version"].lower()
+        fields["harness_version"] = re.sub(r"^(\d+(?:\.\d+)*?)(?:\.0)+$", r"\1", version)
+    return {"pass_threshold": 1} | fields
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def cohort_key(setup: Mapping[str, Any]) -> str:
     """Equal for setups that match; empty for one with an unknown field, which matches nothing."""
-    return "" if unknown_fields(setup) else content_hash(normalise(setup))[:16]
+    return "" if unknown_fields(setup) else content_hash(canonical(setup))[:16]

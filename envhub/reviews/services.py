@@ -16,7 +16,7 @@ from envhub.runs.flags import TEXTS, flag_row
 from envhub.runs.models import Episode, Flag, Run
 from envhub.runs.scores import lock_episode, refresh, touch
 
-MOST_REVIEWS = 5
+MOST_REVIEWS = 2
 DECISIONS = (Flag.State.CONFIRMED, Flag.State.DISMISSED, Flag.State.OPEN)
 
 
@@ -114,7 +114,7 @@ def set_reviews_wanted(*, run: Run, wanted: int, by: User) -> None:
     if not may_set_reviews_wanted(by, run):
         raise PermissionDenied("Only an admin, or whoever made the run, can change this.")
     if not 1 <= wanted <= MOST_REVIEWS:
-        raise BadInput(f"A run can ask for 1 to {MOST_REVIEWS} reviews of an episode, not {wanted}.")
+        raise BadInput(f"A run can ask for 1 or {MOST_REVIEWS} reviews of an episode, not {wanted}.")
     Run.objects.filter(pk=run.pk).update(reviews_wanted=wanted)
     run.reviews_wanted = wanted
     reason = f"The run now asks for {wanted} review{'s' * (wanted > 1)} of an episode"

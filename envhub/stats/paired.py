@@ -66,6 +66,8 @@ def mcnemar(only_first: int, only_second: int) -> float:
 def newcombe(both: int, only_first: int, only_second: int, neither: int) -> Interval:
     """The interval of a difference of paired shares, from their Wilson intervals and correlation."""
     size = both + only_first + only_second + neither
+    if not only_first + only_second:
+        return _unanimous(0.0, size)
     passes = both + only_first, both + only_second
     first, second = passes[0] / size, passes[1] / size
     margins = math.prod(count * (size - count) for count in passes)
@@ -85,9 +87,7 @@ def t_interval(mean: float, variance: float, size: int) -> Interval:
     from scipy.special import stdtrit
 
     if variance == 0:
-        # Every task gave the same gap. Bound the share of unseen tasks that could give any other.
-        unseen = wilson(0, size)[1]
-        return mean - unseen * (1 + mean), mean + unseen * (1 - mean)
+        return _unanimous(mean, size)
     spread = float(stdtrit(size - 1, 1 - ALPHA / 2)) * math.sqrt(variance / size)
     return max(-1.0, mean - spread), min(1.0, mean + spread)
 
@@ -129,6 +129,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
         highest = max(highest, (len(p_values) - rank) * p_values[index])
         adjusted[index] = min(1.0, highest)
     return adjusted
+
+
+def _unanimous(gap: float, size: int) -> Interval:
+    """When every task gave the same gap, the formulas have no width. Unseen tasks could give any other."""
+    unseen = wilson(0, size)[1]
+    return gap - unseen * (1 + gap), gap + unseen * (1 - gap)
 
 
 def _fair_binomial(size: int) -> np.ndarray:

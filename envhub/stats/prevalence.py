@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from envhub.domain.value import Value
 from envhub.stats.rates import Rate
 
-DRAWS = 20_000
+DRAWS = 10_000
 
 
 class Stratum(Value, frozen=True):

@@ -1,0 +1,1 @@
+"""Plotly figures as plain data, each with its table. static/js/charts.js draws them."""
