@@ -8,8 +8,8 @@ from collections.abc import Callable
 from django.utils.timezone import now
 
 from envhub import detectors
+from envhub.core.failures import explained
 from envhub.domain.episode import Trajectory
-from envhub.domain.errors import EnvhubError
 from envhub.domain.setup import Budget
 from envhub.domain.step import Message, Step, Usage
 from envhub.domain.value import storable
@@ -58,12 +58,12 @@ def _play(claim: Claim, plan: Plan, recorder: "DatabaseRecorder") -> None:
 
 
 def _fail(claim: Claim, error: Exception) -> None:
-    expected = isinstance(error, EnvhubError)
-    message = str(error) if expected else f"{type(error).__name__}: {error}"
+    known = explained(error)
+    message = str(known) if known else f"{type(error).__name__}: {error}"
     if persistently(claim.held.exists):
         context = {"episode": claim.episode_id, "run": claim.run_id}
-        log.warning("Episode %s: %s", claim.episode_id, message, exc_info=not expected, extra=context)
-    persistently(lambda: lifecycle.fail_episode(claim, error, message))
+        log.warning("Episode %s: %s", claim.episode_id, message, exc_info=not known, extra=context)
+    persistently(lambda: lifecycle.fail_episode(claim, known or error, message))
 
 
 class DatabaseRecorder:

@@ -82,6 +82,8 @@ class Supervisor:
         for queue, count in slots.items():
             pool = "threads" if queue == OPEN else "prefork"
             options = ["-Q", queue, "-c", str(count), "-P", pool, "-n", f"{queue}@{self.name}"]
+            # Imported before the pool forks, so that its processes share the work and the memory.
+            options += ["--include", "workers.recorder"] if queue == EPISODES else []
             quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
             command = python("celery", "-q", "-A", "workers.tasks", "worker", *options, *quiet)
             self._workers.append(Child(f"{queue} worker", command, env=environment))

@@ -1,9 +1,13 @@
+from typing import Any
+
 from django.core.exceptions import PermissionDenied
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 
 from envhub import __version__
 from envhub.accounts.access import BearerAuth
+from envhub.core.failures import explained
 from envhub.core.middleware import status_of
 from envhub.domain.errors import EnvhubError
 
@@ -14,9 +18,14 @@ for app in APPS:
     api.add_router("", f"envhub.{app}.api.router")
 
 
-@api.exception_handler(EnvhubError)
-def explain(request: HttpRequest, error: EnvhubError) -> HttpResponse:
-    return api.create_response(request, {"detail": str(error)}, status=status_of(error))
+def explain(request: HttpRequest, error: Any) -> HttpResponse:
+    if (known := explained(error)) is None:
+        raise error
+    return api.create_response(request, {"detail": str(known)}, status=status_of(known))
+
+
+for kind in (EnvhubError, OperationalError, OSError):
+    api.add_exception_handler(kind, explain)
 
 
 @api.exception_handler(PermissionDenied)

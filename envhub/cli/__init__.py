@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 import click
 
 from envhub import __version__
-from envhub.domain.errors import BadInput, EnvhubError
+from envhub.domain.errors import BadInput
 
 FAILED, BAD_INPUT, NOT_COMPARABLE = 1, 2, 3
 
@@ -49,7 +49,6 @@ class Commands(click.Group):
             return None
         import django
 
-        os.environ["DJANGO_SETTINGS_MODULE"] = "envhub.settings"
         django.setup()
         return resolve_name(f"envhub.cli.{COMMANDS[name]}")
 
@@ -67,12 +66,15 @@ def envhub(context: click.Context) -> None:
 
 
 def main() -> None:
-    from django.db import OperationalError
-
+    os.environ["DJANGO_SETTINGS_MODULE"] = "envhub.settings"
     try:
         envhub(prog_name="envhub")
-    except (EnvhubError, OperationalError, OSError) as error:
-        click.echo(
-            f"envhub: {'The database failed: ' * isinstance(error, OperationalError)}{error}", err=True
-        )
-        sys.exit(BAD_INPUT if isinstance(error, BadInput) else FAILED)
+    except Exception as error:
+        from envhub.cli.output import say
+        from envhub.core.failures import explained
+
+        known = explained(error) or (error if isinstance(error, OSError) else None)
+        if known is None:
+            raise
+        say(f"envhub: {known}")
+        sys.exit(BAD_INPUT if isinstance(known, BadInput) else FAILED)

@@ -74,7 +74,7 @@ def _wait(
     with Supervisor() as supervisor:
         try:
             _require_broker()
-            with _progress(title) as show:
+            with showing_progress(title) as show:
                 while not persistently(lambda: ended(show)):
                     # Asked every time: the worker that was there may have been another command's.
                     if not supervisor.slots and not persistently(lambda: has_worker(queue)):
@@ -98,7 +98,7 @@ def _require_broker() -> None:
 
 
 @contextmanager
-def _progress(title: str) -> Iterator[Show]:
+def showing_progress(title: str) -> Iterator[Show]:
     if not sys.stderr.isatty():
         yield _Lines(title)
         return

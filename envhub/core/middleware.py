@@ -3,10 +3,12 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
 
+from envhub.core.failures import explained
 from envhub.domain.errors import BadInput, EnvhubError, StorageError
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -63,6 +65,8 @@ class PlainErrors(MiddlewareMixin):
     """Shows our own errors as their message."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, EnvhubError):
+        if (known := explained(error)) is None:
             return None
-        return render(request, "error.html", {"exception": str(error)}, status=status_of(error))
+        # The page's frame asks who is signed in, which a failing database cannot say.
+        asking = None if isinstance(error, OperationalError) else request
+        return render(asking, "error.html", {"exception": str(known)}, status=status_of(known))

@@ -35,3 +35,7 @@ class ModelRejected(ModelError):
 
 class StorageError(EnvhubError):
     """The data folder or blob store cannot be written or read."""
+
+
+class DiskFull(StorageError):
+    """Nothing more can be stored until someone frees space."""

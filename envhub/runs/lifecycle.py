@@ -14,7 +14,7 @@ from django.utils.timezone import now
 
 from envhub.core.packing import pack
 from envhub.domain.episode import Status, Trajectory
-from envhub.domain.errors import BadInput, ModelError, ModelRejected
+from envhub.domain.errors import BadInput, DiskFull, ModelError, ModelRejected
 from envhub.domain.flag import Flag as Finding
 from envhub.domain.step import Step, Usage
 from envhub.domain.value import storable
@@ -116,7 +116,7 @@ def fail_episode(claim: Claim, error: Exception, message: str) -> None:
     _end_try(episode, Status.ERROR, error=message, fault=fault.__name__)
     if run.origin == Run.Origin.SERVED:
         claim.held.update(status=Status.ERROR, **IDLE)
-    elif isinstance(error, ModelRejected | BadInput):
+    elif isinstance(error, ModelRejected | BadInput | DiskFull):
         # Every other episode would meet the same, and none should pay for it with a retry.
         claim.held.update(status=Status.QUEUED, **IDLE)
         pause_run(run_id=run.pk, reason=message)

@@ -9,7 +9,8 @@ from typing import Any
 
 from django.utils.timezone import now
 
-from envhub.domain.errors import BadInput, EnvhubError
+from envhub.core.failures import explained
+from envhub.domain.errors import BadInput
 from envhub.domain.value import storable
 from envhub.jobs.models import Job
 from envhub.jobs.services import JobStopped, Progress, claim_job, held
@@ -45,12 +46,8 @@ def run_job(job_id: int, worker: str = "") -> None:
 def _outcome(job: Job) -> dict[str, Any]:
     try:
         return {"state": Job.State.DONE, "result": resolve_name(HANDLERS[job.kind])(job, Progress(job))}
-    except EnvhubError as error:
-        return {
-            "state": Job.State.FAILED,
-            "error": storable(str(error)),
-            "bad_input": isinstance(error, BadInput),
-        }
     except Exception as error:
-        log.exception("Job %s failed", job.pk, extra={"job": job.pk})
-        return {"state": Job.State.FAILED, "error": storable(f"{type(error).__name__}: {error}")}
+        if (known := explained(error)) is None:
+            log.exception("Job %s failed", job.pk, extra={"job": job.pk})
+        message = storable(str(known) if known else f"{type(error).__name__}: {error}")
+        return {"state": Job.State.FAILED, "error": message, "bad_input": isinstance(known, BadInput)}
