@@ -1,4 +1,4 @@
-"""Every route under /env/. They are plain ASGI: Django has no WebSockets, and holds a thread for each wait."""
+"""Every route under /env/. Django has no WebSockets, and would hold a thread for each wait."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

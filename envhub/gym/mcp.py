@@ -1,4 +1,4 @@
-"""MCP at two addresses: a token's, which can start episodes, and one episode's, which is safe to give an agent."""
+"""MCP at two addresses: a token's, which starts episodes, and one episode's, which suits an agent."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""An episode's MCP tools, served by the official SDK. Each request stands alone, so any process may take it."""
+"""An episode's MCP tools, served by the official SDK. Any process may take any request."""
 
 import json
 import time

@@ -1,4 +1,0 @@
-from django.urls import URLPattern
-
-app_name = "gym"
-urlpatterns: list[URLPattern] = []

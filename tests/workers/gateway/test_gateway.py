@@ -1,0 +1,212 @@
+import json
+import shlex
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from envhub.domain.errors import ModelError, ModelRejected, SandboxError
+from envhub.domain.step import Message, Usage
+from tests.support.dialects import ScriptedService, Turn, in_order
+from tests.support.model_server import BROKEN, Failure
+from tests.support.playing import KEY, endpoint_of, session_for
+from tests.support.recipes import FIX
+from workers.harnesses.base import Agent
+from workers.harnesses.command import STATE, Command
+from workers.session import Abandoned, OutOfBudget, Session
+
+CALLER = Path(__file__).with_name("caller.py").read_text()
+TASK = {"role": "user", "content": "Mend it."}
+NUDGE = {"role": "user", "content": "Go on."}
+HELLO = ["/chat/completions", {"messages": [TASK]}]
+# For each API: a first request, and what the second adds to it.
+CONVERSATIONS = {
+    "/chat/completions": (
+        {"messages": [{"role": "system", "content": "Be brief."}, TASK]},
+        [{"role": "assistant"}, {"role": "tool", "tool_call_id": "call_1", "content": "fixed"}, NUDGE],
+    ),
+    "/responses": (
+        {"instructions": "Be brief.", "input": [TASK]},
+        [
+            {"type": "function_call"},
+            {"type": "function_call_output", "call_id": "call_1", "output": "fixed"},
+            NUDGE,
+        ],
+    ),
+    "/messages": (
+        {"system": [{"type": "text", "text": "Be brief."}], "messages": [TASK]},
+        [
+            {"role": "assistant", "content": []},
+            {
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": "call_1", "content": "fixed"}],
+            },
+            NUDGE,
+        ],
+    ),
+}
+
+
+@dataclass
+class Played:
+    session: Session
+    model: ScriptedService
+    heard: list
+    left_running: list
+    raised: Exception | None
+
+
+@pytest.fixture
+def play(monkeypatch):
+    monkeypatch.setenv("SCRIPTED_KEY", KEY)
+
+    def play(orders, *turns, sampling=None, runtime="bubblewrap", meanwhile=lambda session: None, **budget):
+        command = f'"$ENVHUB_PYTHON" -c {shlex.quote(CALLER)} {shlex.quote(json.dumps(orders))}'
+        with ScriptedService(in_order(*turns)) as model:
+            harness = Command(
+                Agent("scripted", endpoint_of(model), sampling or {}, options={"command": command})
+            )
+            with session_for(harness, runtime, **budget) as session:
+                meanwhile(session)
+                try:
+                    raised = harness.play(session)
+                except (OutOfBudget, Abandoned, ModelError, SandboxError) as error:
+                    raised = error
+                heard = [
+                    json.loads(line) for line in (session.sandbox.read(f"{STATE}/heard") or b"").splitlines()
+                ]
+                return Played(session, model, heard, session.sandbox.processes(), raised)
+
+    return play
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("path", CONVERSATIONS)
+def test_calls_become_steps(play, path, stream):
+    first, more = CONVERSATIONS[path]
+    first, history = first | {"stream": stream}, "input" if "input" in first else "messages"
+    second = first | {history: first[history] + more}
+    text = "Fixing\u2028it: é"
+    played = play(
+        [[path, first], FIX, [path, second]], Turn(text, "bash", {"command": FIX}, "Hm."), Turn("Done.")
+    )
+    assert played.raised is None and played.left_running == []
+    assert played.session.prompt == [Message("system", "Be brief."), Message("user", "Mend it.")]
+    fix, done = played.session.steps
+    assert (fix.text, fix.reasoning, fix.replies) == (text, "Hm.", [Message("user", "Go on.")])
+    assert [(call.command, call.output) for call in fix.calls] == [(FIX, "fixed")]
+    assert [change.path for change in fix.changes] == ["calc.py"] and (done.text, done.changes) == (
+        "Done.",
+        [],
+    )
+    assert fix.usage == Usage(input_tokens=100, output_tokens=20, cached_tokens=40, cost=0.0002)
+    assert [(status, "data: " in body) for status, body in played.heard] == [(200, stream)] * 2
+
+
+def test_the_service_gets_the_runs_model_and_sampling_and_no_hosted_tools(play):
+    tools = [{"type": "web_search"}, {"type": "mcp"}, {"type": "function", "name": "bash"}]
+    request = {"model": "dearer", "input": "Hello", "tools": tools, "reasoning": {"summary": "auto"}}
+    played = play(
+        [["/responses", request]], Turn("Hello."), sampling={"reasoning_effort": "low", "max_tokens": 9}
+    )
+    assert played.model.requests == [
+        {
+            "model": "scripted",
+            "input": "Hello",
+            "tools": tools[2:],
+            "reasoning": {"summary": "auto", "effort": "low"},
+            "max_output_tokens": 9,
+        }
+    ]
+
+
+def test_nothing_but_model_calls_gets_through(play):
+    odd = [
+        ["/files", {}],
+        ["/models", None],
+        ["/responses/one", None],
+        ["/messages", []],
+        ["/messages", {"messages": [1]}],
+    ]
+    played = play([*odd, HELLO], Turn("Hello."))
+    assert [status for status, _ in played.heard] == [404, 200, 404, 400, 400, 200]
+    assert len(played.model.requests) == len(played.session.steps) == 1
+
+
+def test_a_stream_is_counted_without_showing_the_agent_an_event_it_did_not_ask_for(play):
+    played = play([["/chat/completions", {"messages": [TASK], "stream": True}]], Turn("Hello."))
+    assert played.session.usage.tokens == 120 and "usage" not in played.heard[0][1]
+
+
+@pytest.mark.parametrize("limit", [{"max_steps": 2}, {"max_tokens": 200}, {"max_cost": 0.0003}])
+def test_the_call_after_the_budget_is_never_sent(play, limit):
+    played = play([HELLO, HELLO, FIX, HELLO, "touch too-late"], Turn("Hello."), **limit)
+    assert isinstance(played.raised, OutOfBudget) and str(played.raised) in limit
+    assert len(played.model.requests) == 2 and played.left_running == []
+    assert [change.path for change in played.session.steps[-1].changes] == ["calc.py"]
+
+
+def test_at_the_time_limit_the_agent_and_its_commands_are_killed_and_their_work_is_kept(play):
+    def hurry(session):
+        def when_fixed():
+            while not session.sandbox.read(f"{STATE}/fixed"):
+                threading.Event().wait(0.05)
+            session.extend(-600)
+
+        threading.Thread(target=when_fixed, daemon=True).start()
+
+    orders = [HELLO, f"{FIX}; setsid sleep 600 & echo yes > {STATE}/fixed; wait"]
+    played = play(orders, Turn("Hello."), meanwhile=hurry, timeout=600)
+    assert str(played.raised) == "timeout" and played.left_running == []
+    assert [change.path for change in played.session.steps[0].changes] == ["calc.py"]
+
+
+def test_what_the_agent_itself_leaves_running_is_seen(play):
+    assert play([HELLO, "sleep 600 >/dev/null 2>&1 &"], Turn("Hello.")).left_running == ["sleep 600"]
+
+
+def test_a_busy_service_is_waited_out(play):
+    played = play([HELLO], Failure(429), Failure(503), Turn("Hello."))
+    assert played.raised is None and [status for status, _ in played.heard] == [200]
+
+
+def test_a_broken_stream_is_no_step_and_the_agent_may_ask_again(play):
+    streamed = ["/messages", {"messages": [TASK], "stream": True}]
+    played = play([streamed, streamed], BROKEN, Turn("Hello."))
+    assert played.raised is None and played.heard[0] == [0, "broke off"]
+    assert [step.text for step in played.session.steps] == ["Hello."]
+
+
+@pytest.mark.parametrize(
+    ("turns", "kind", "words"),
+    [
+        ([Failure(401, f"{KEY} is wrong")], ModelRejected, "[key] is wrong"),
+        ([Turn("Hello."), Failure(500)], ModelError, "failed 8 calls in a row"),
+        ([Turn("Hello."), Failure(404, f"not for {KEY}")], ModelError, "Chat Completions API"),
+        ([Turn("Hello."), Failure(400, "prompt is too long")], OutOfBudget, "context window"),
+    ],
+)
+def test_a_failing_service_is_not_held_against_the_agent(play, turns, kind, words):
+    played = play([HELLO, HELLO, "exit 1"], *turns)
+    assert type(played.raised) is kind and words in str(played.raised)
+    assert KEY not in f"{played.raised} {played.heard}"
+
+
+def test_an_agent_that_crashes_is_graded_unless_it_never_started(play):
+    crashed = play([HELLO, "echo oops; exit 3"], Turn("Hello.")).session
+    assert crashed.stop_reason == "exit code 3" and "oops" in crashed.steps[-1].replies[0].text
+    unstarted = play(["no-such-agent"], Turn("Hello.")).raised
+    assert isinstance(unstarted, SandboxError) and "no-such-agent" in str(unstarted)
+
+
+def test_a_cancelled_episode_stops_its_agent(play):
+    played = play(
+        ["sleep 600"], Turn(), meanwhile=lambda session: setattr(session.recorder, "abandoned", True)
+    )
+    assert isinstance(played.raised, Abandoned) and played.left_running == []
+
+
+def test_it_works_without_isolation_too(play):
+    played = play([HELLO, FIX], Turn("Hello."), runtime="process")
+    assert [change.path for change in played.session.steps[0].changes] == ["calc.py"]

@@ -1,0 +1,96 @@
+"""The real command-line agents, in real sandboxes, with a scripted model."""
+
+import os
+
+import pytest
+
+from envhub.domain.endpoint import Endpoint
+from envhub.domain.errors import BadInput
+from tests.support.dialects import ScriptedService, Turn, in_order
+from tests.support.playing import KEY, endpoint_of, session_for
+from tests.support.recipes import CALC, FIX, run_recipe
+from tests.support.runtimes import runtime_named
+from tests.support.site import Site
+from workers.grading import grade_work
+from workers.harnesses.base import Agent
+from workers.harnesses.command import Command
+
+# The network interfaces, and wherever a key could have been passed in.
+LOOK_AROUND = "echo interfaces $(tail -n +3 /proc/net/dev | cut -d: -f1); env; cat /envhub/link/launch.json"
+DONE = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+EDIT = {"file_path": "/workspace/calc.py", "old_string": "a - b", "new_string": "a + b"}
+PATCH = "*** Begin Patch\n*** Update File: calc.py\n@@\n-    return a - b\n+    return a + b\n*** End Patch"
+SCRIPTS = {
+    "mini-swe-agent": [Turn("Next.", "bash", {"command": command}) for command in (LOOK_AROUND, FIX, DONE)],
+    "codex": [
+        Turn("Looking.", "exec_command", {"cmd": LOOK_AROUND}),
+        Turn("Fixing.", "exec_command", {"cmd": f"apply_patch <<'END'\n{PATCH}\nEND"}),
+        Turn("Done."),
+    ],
+    "claude-code": [
+        Turn("Looking.", "Bash", {"command": LOOK_AROUND}),
+        Turn("Reading.", "Read", {"file_path": "/workspace/calc.py"}),
+        Turn("Fixing.", "Edit", EDIT),
+        Turn("Done."),
+    ],
+}
+large = pytest.mark.skipif(
+    not os.environ.get("ENVHUB_TEST_NPM_AGENTS"),
+    reason="ENVHUB_TEST_NPM_AGENTS is not set; they weigh 750 MB",
+)
+
+
+@pytest.mark.parametrize("runtime", ["bubblewrap", "docker"])
+@pytest.mark.parametrize(
+    "preset", ["mini-swe-agent", pytest.param("codex", marks=large), pytest.param("claude-code", marks=large)]
+)
+def test_a_preset_solves_a_task_with_no_network_and_no_key(preset, runtime, monkeypatch):
+    monkeypatch.setenv("SCRIPTED_KEY", KEY)
+    with ScriptedService(in_order(*SCRIPTS[preset])) as model:
+        harness = Command(Agent("scripted", endpoint_of(model), options={"preset": preset}))
+        with session_for(harness, runtime, timeout=500) as session:
+            harness.play(session)
+            grading = grade_work(session.bench, session.sandbox, session.steps)
+    look, *_, fix, last = steps = session.steps
+    assert len(steps) == len(model.requests) == len(SCRIPTS[preset])
+    assert session.stop_reason == "submitted" and "add() subtracts" in "".join(m.text for m in session.prompt)
+    [seen] = look.calls
+    assert seen.command == LOOK_AROUND and "interfaces lo\n" in seen.output
+    assert "ENVHUB_MODEL=scripted" in seen.output and KEY not in seen.output
+    assert {headers["Authorization"] for headers in model.headers} == {f"Bearer {KEY}"}
+    assert [[change.path for change in step.changes] for step in steps] == [
+        ["calc.py"] * (s is fix) for s in steps
+    ]
+    assert "+    return a + b" in fix.changes[0].diff
+    assert {grade.kind: grade.score for grade in grading.grades} == {"reported": 1, "isolated": 1}
+    assert grading.left_running == []
+
+
+def test_the_recipe_gives_a_graded_run_that_names_the_agent(tmp_path):
+    runtime_named("bubblewrap")
+    site = Site(tmp_path / "home")
+    site.cli("taskset", "add", CALC / "tasks.jsonl", "--name", "calc")
+    with ScriptedService(in_order(*SCRIPTS["mini-swe-agent"][1:])) as model:
+        settings = {"MODEL": "scripted", "MODEL_URL": model.url, "MODEL_KEY": KEY}
+        run_recipe("agents.md", "Command-line agents", tmp_path, ENVHUB_HOME=str(site.home), **settings)
+    [run], [episode] = site.json("runs"), site.json("episodes", "mini")
+    assert (run["setup"]["harness"], run["setup"]["harness_version"]) == ("mini-swe-agent", "2.4.6")
+    assert (episode["steps"], episode["scores"]["isolated"], episode["flags"]) == (2, 1, [])
+    assert episode["input_tokens"] == 200
+
+
+ENDPOINT = Endpoint(name="unused", base_url="http://127.0.0.1/v1")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"preset": "other"}, {"preset": ["codex"]}, {"command": " "}, {"preset": "codex", "command": "ls"}],
+)
+def test_bad_options_are_refused_with_the_choices(options):
+    with pytest.raises(BadInput, match=r"preset=mini-swe-agent\|codex\|claude-code"):
+        Command(Agent("scripted", ENDPOINT, options=options))
+
+
+def test_different_commands_are_different_setups():
+    one, other = (Command(Agent("scripted", ENDPOINT, options={"command": name})).setup() for name in "ab")
+    assert one != other

@@ -1,0 +1,127 @@
+"""A command-line agent inside the sandbox. Its only way out is the gateway."""
+
+import json
+import math
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from envhub.domain.errors import BadInput, SandboxError
+from envhub.domain.setup import Setup
+from envhub.domain.step import Message
+from envhub.domain.value import content_hash
+from workers.bench import Bench
+from workers.gateway.gateway import Gateway
+from workers.harnesses.base import Agent, Harness
+from workers.harnesses.programs import launcher
+from workers.harnesses.programs.installing import PYTHON_TAG, copy_python, installed
+from workers.harnesses.programs.presets import PRESETS, Preset
+from workers.sandboxes.base import Mount, Result
+from workers.sandboxes.shelf import Shelf
+from workers.session import OutOfBudget, Session
+
+# The gateway keeps the time, and stops the agent through the launcher.
+NEVER = 7 * 24 * 3600
+STATE = "/var/tmp/agent-state"
+NO_KEY = "the-gateway-holds-the-key"
+SHOWN_OUTPUT = 2000
+
+
+class Command(Harness):
+    version = "1"
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        if agent.endpoint is None or not agent.model:
+            raise BadInput("The command harness needs an endpoint and a model.")
+        if agent.system_prompt:
+            raise BadInput("The command harness takes no system prompt: its agent brings its own.")
+        self.endpoint, self.preset = agent.endpoint, _choose(agent.options)
+        self._mounts: dict[str, Mount] = {}
+
+    def setup(self) -> Setup:
+        # The hash covers the flags and settings, which can move a score as a version can.
+        launch = content_hash([self.version, self.preset.command, self.preset.env])[:16]
+        return {"harness": self.preset.name, "harness_version": self.preset.version, "launch": launch}
+
+    @contextmanager
+    def mounts(self, bench: Bench) -> Iterator[Sequence[Mount]]:
+        if sys.platform != "linux":
+            raise BadInput("The command harness needs a worker on Linux. Run one with Docker Compose.")
+        shelf = Shelf(bench.runtime.home)
+        folders = self.install(shelf)
+        with shelf.live() as private:
+            folders["link"] = private / "link"
+            folders["link"].mkdir()
+            folders["link"].chmod(0o755)
+            self._mounts = {
+                name: Mount(folder, f"/envhub/{name}" if bench.runtime.isolates else str(folder))
+                for name, folder in folders.items()
+            }
+            yield list(self._mounts.values()) if bench.runtime.isolates else []
+
+    def install(self, shelf: Shelf) -> dict[str, Path]:
+        folders = {"python": installed(shelf, PYTHON_TAG, copy_python)}
+        if install := self.preset.install:
+            name = f"{self.preset.name}-{self.preset.version}-{PYTHON_TAG}"
+            folders["agent"] = installed(shelf, name, lambda folder: install(folder, self.preset.version))
+        return folders
+
+    def play(self, session: Session) -> None:
+        link, command = self._mounts["link"], self._prepare(session)
+        gateway = Gateway(session, self.endpoint, self.agent.model, self.agent.sampling)
+        try:
+            result = gateway.serve(link.host, lambda: session.sandbox.run(command, timeout=NEVER))
+        except OutOfBudget:
+            gateway.transcript.end_step([])
+            raise
+        if not gateway.transcript.began:
+            raise SandboxError(f"{self.preset.name} never called the model. {_last_words(result)}")
+        gateway.transcript.end_step([Message("harness", _last_words(result))] if result.exit_code else [])
+        if result.exit_code:
+            session.stop_reason = f"exit code {result.exit_code}"
+
+    def _prepare(self, session: Session) -> str:
+        """Fill the link folder, and return the command that starts the launcher."""
+        link, python = self._mounts["link"], f"{self._mounts['python'].inside}/run"
+        env = {
+            "ENVHUB_AGENT": self._mounts["agent"].inside if "agent" in self._mounts else "",
+            "ENVHUB_COMMAND_TIMEOUT": str(math.ceil(min(session.command_timeout, NEVER))),
+            "ENVHUB_MODEL": self.agent.model,
+            "ENVHUB_PYTHON": python,
+            "ENVHUB_STATE": STATE if session.bench.runtime.isolates else str(link.host.parent / "state"),
+            "ENVHUB_TASK_FILE": f"{link.inside}/task.md",
+            "OPENAI_API_KEY": NO_KEY,
+            "ANTHROPIC_API_KEY": NO_KEY,
+        }
+        plan = {
+            "command": self.preset.command,
+            "env": env,
+            "settings": self.preset.env,
+            "addresses": {"OPENAI_BASE_URL": "/v1", "ANTHROPIC_BASE_URL": ""},
+        }
+        (link.host / "launch.json").write_text(json.dumps(plan))
+        (link.host / "task.md").write_bytes(session.task.statement.encode(errors="replace"))
+        shutil.copy(launcher.__file__, link.host / "launcher.py")
+        for file in link.host.iterdir():
+            file.chmod(0o644)
+        return "exec " + shlex.join([python, f"{link.inside}/launcher.py", link.inside])
+
+
+def _choose(options: dict[str, object]) -> Preset:
+    name, command = options.get("preset"), options.get("command")
+    if set(options) == {"preset"} and isinstance(name, str) and name in PRESETS:
+        return PRESETS[name]
+    if set(options) == {"command"} and isinstance(command, str) and command.strip():
+        return Preset("command", Command.version, command)
+    given = ", ".join(f"{key}={value}" for key, value in options.items())[:200] or "none"
+    raise BadInput(
+        f"The command harness takes one option: preset={'|'.join(PRESETS)}, or command=COMMAND. Given: {given}."
+    )
+
+
+def _last_words(result: Result) -> str:
+    return f"It ended with exit code {result.exit_code}:\n{result.output[-SHOWN_OUTPUT:]}"
