@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from envhub.cli.output import emit, json_option, say, table
-from envhub.cli.waiting import _progress as showing_progress
-from envhub.cli.waiting import wait_for_job
+from envhub.cli.waiting import showing_progress, wait_for_job
 from envhub.formats.tasksets.harbor_export import BASE_IMAGE
 from envhub.tasksets.exporting import Export
 from envhub.tasksets.generating import start_generation
