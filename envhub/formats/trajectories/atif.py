@@ -51,7 +51,7 @@ def read(file: File) -> Iterator[Found]:
 
 
 def parts_after(path: Path, document: Row) -> Iterator[Path]:
-    """A summary splits a run into files. They are found by name: the path that a file gives is not trusted."""
+    """A summary splits a run into files. They are found by name, as the path in a file is untrusted."""
     for index in range(1, MAX_PARTS if document.get("continued_trajectory_ref") else 0):
         if not (part := path.with_name(f"{path.name.removesuffix('.json')}.cont-{index}.json")).is_file():
             return
@@ -141,7 +141,7 @@ def _call(asked: Row, plain: bool) -> Call:
     typed = obj(arguments).get("keystrokes")
     if plain or name == "bash_command" or not isinstance(typed, str):
         return make_call(name, arguments, asked.get("tool_call_id"))
-    # Converters put every tool's input under `keystrokes`, that of other tools than the shell as "[name] {json}".
+    # Converters put every tool's input under `keystrokes`: as "[name] {json}" for all but the shell.
     if not typed.startswith(f"[{name}] "):
         call = make_call(
             name if name.lower() in SHELLS else "bash", {"command": typed}, asked.get("tool_call_id")
@@ -210,7 +210,7 @@ def _run(file: File, document: Row, folder: Path) -> RunInfo:
     return file.reading.run(
         format="atif",
         label=file.reading.label(folder, name or file.stem),
-        key=str(folder),
+        folder=folder,
         model=model,
         sampling=sampling_of(obj(document, "agent", "extra")),
         setup=recorded(harness=name, harness_version=version),

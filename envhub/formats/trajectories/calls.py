@@ -37,7 +37,8 @@ MAX_NESTING = 100
 PATCH_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+?)\r?$\n?", re.MULTILINE)
 PATCH_ONLY = re.compile(r"\s*(apply_?patch)\b[^\n]*\n?")
 EXIT_CODE = re.compile(
-    r"(?:<returncode>|\(exit code |Exit code:? (?:Error: Exit code )?|(?:[^\n]{0,80}\n){0,3}Process exited with code )"
+    r"(?:<returncode>|\(exit code |Exit code:? (?:Error: Exit code )?"
+    r"|(?:[^\n]{0,80}\n){0,3}Process exited with code )"
     r"(-?\d{1,4})\b"
 )
 EXIT_CODE_AT_END = re.compile(r"\[(?:The command completed|Command finished) with exit code (-?\d{1,4})")
@@ -82,8 +83,8 @@ def set_output(call: Call, output: str, *, failed: bool = False) -> None:
             output, call.exit_code = text(result["output"]), code
             call.seconds = number(details.get("duration_seconds"))
     elif call.command is not None and call.exit_code is None:
-        if match := EXIT_CODE.match(output) or EXIT_CODE_AT_END.search(output, max(0, len(output) - 400)):
-            call.exit_code = int(match[1])
+        match = EXIT_CODE.match(output) or EXIT_CODE_AT_END.search(output, max(0, len(output) - 400))
+        call.exit_code = int(match[1]) if match else None
     call.output = output
     if call.command is None:
         call.failed = failed or bool(call.edits and (call.exit_code or EDITOR_ERROR.match(output)))

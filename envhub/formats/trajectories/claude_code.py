@@ -55,7 +55,7 @@ def read(file: File) -> Iterator[Found]:
     run = file.reading.run(
         format="claude-code",
         label=file.reading.label(folder, "claude-code").lstrip("-"),
-        key=str(folder),
+        folder=folder,
         model=about.get("model", ""),
         setup=recorded(harness="claude-code", harness_version=first(about, "version", "claude_code_version")),
     )

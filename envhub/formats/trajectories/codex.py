@@ -46,7 +46,7 @@ def read(file: File) -> Iterator[Found]:
     run = file.reading.run(
         format="codex",
         label=file.reading.label(folder, "codex"),
-        key=str(folder),
+        folder=folder,
         model=text(about.get("model")),
         sampling=sampling_of({"reasoning_effort": about.get("effort")}),
         setup=recorded(harness="codex", harness_version=about.get("cli_version")),
@@ -97,7 +97,7 @@ def _rollout(rows: Iterator[Row], about: Row) -> Trajectory:
 
 
 def _add_item(transcript: Transcript, item: Row, responding: bool, time: float | None) -> bool:
-    """Items that follow one another with no result between them are one response. Says if one is under way."""
+    """Items with no result between them are one response. Returns whether one is under way."""
     kind = text(item.get("type"))
     if kind.endswith("_output"):
         output = item.get("output")

@@ -15,6 +15,7 @@ import msgspec
 
 from envhub.domain.errors import BadInput
 from envhub.domain.value import storable
+from envhub.formats.rows import GAP, read_rows
 from envhub.formats.trajectories.found import Found, Original
 from envhub.formats.trajectories.secrets import Secrets, drop_secrets, find_secrets
 from envhub.formats.trajectories.values import Row, obj, without_surrogates
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 MAX_DOCUMENT = 512 << 20  # one JSON document, or one line
 MAX_LOG = 4 << 20
 MAX_BAD_LINES = 1000
+JSON_START = re.compile(rb'\{|\[\s*([{\[\]"]|$)')
 LFS_POINTER = b"version https://git-lfs"
 SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|traj|trajectory|eval|csv|tsv|txt|parquet|gz|report|pred))+$", re.I)
 GENERIC_NAMES = {
@@ -112,7 +114,7 @@ class File:
     @cached_property
     def is_json(self) -> bool:
         start = _as_utf8(self.head[: len(self.head) // 4 * 4] or self.head).lstrip()
-        return start.startswith((b"{", b"[")) or b'\n{"' in start[:1000]
+        return bool(JSON_START.match(start)) or b'\n{"' in start[:1000]
 
     @cached_property
     def _first_line(self) -> Row | None:
@@ -158,8 +160,6 @@ class File:
     def rows(self, *, strays: bool = False) -> Iterator[tuple[int, Row, bytes]]:
         """Number, row and its bytes. A line that is no JSON object is reported, unless `strays` are usual."""
         if self.head.startswith(b"PAR1"):
-            from envhub.formats.rows import read_rows
-
             for number, row in read_rows(self.path):
                 yield number, *parse(json.dumps(row, default=str).encode())[:2]
         elif isinstance(self.document, dict):
@@ -174,7 +174,7 @@ class File:
             yield from self._line_rows(strays)
 
     def each(self, read: Callable[[Row, int], Found | list[Found]]) -> Iterator[Found]:
-        """Episodes from row after row. One bad row costs only itself, and each keeps its row as its original."""
+        """One bad row costs only itself. Each episode keeps its row as its original."""
         for number, row, data in self.rows():
             try:
                 episodes = read(row, number)
@@ -249,7 +249,8 @@ def _loads(data: bytes) -> Any:
     except UnicodeDecodeError:
         source = data.decode("cp1252", "replace")
     try:
-        return without_surrogates(json.loads(source, strict=False))
+        values = list(_values(source))
+        return without_surrogates(values if len(values) > 1 else values[0])
     except json.JSONDecodeError as error:
         if not source.strip():
             raise BadInput("it is empty") from None
@@ -260,6 +261,16 @@ def _loads(data: bytes) -> Any:
         ) from None
     except (RecursionError, ValueError) as error:
         raise BadInput(cause_of(error)) from None
+
+
+def _values(source: str) -> Iterator[Any]:
+    """`jq` and `cat` leave several documents in one file."""
+    decoder, at = json.JSONDecoder(strict=False), 0
+    while True:
+        value, end = decoder.raw_decode(source, GAP.match(source, at).end())  # type: ignore[union-attr]
+        yield value
+        if (at := GAP.match(source, end).end()) == len(source):  # type: ignore[union-attr]
+            return
 
 
 def lfs_cause() -> str:

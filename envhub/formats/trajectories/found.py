@@ -6,12 +6,12 @@ from typing import Any
 from envhub.domain.episode import Status, Trajectory
 from envhub.domain.errors import BadInput
 from envhub.domain.grade import Grade
-from envhub.domain.setup import Setup, normalise_field
+from envhub.domain.setup import Setup, normalise
 from envhub.domain.step import Usage
 from envhub.formats.trajectories.values import Row, number, obj, text
 
 SAMPLING = ("temperature", "top_p", "top_k", "reasoning_effort", "max_completion_tokens", "seed")
-NOT_A_VERSION = ("", "unknown", "unavailable", "none", "null", "latest")
+NOT_A_VERSION = ("unavailable", "none", "null")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -59,12 +59,10 @@ def recorded(**fields: Any) -> Setup:
     """The fields that hold a usable value. The rest stay unknown."""
     setup: Setup = {}
     for name, value in fields.items():
-        if value in (None, "", {}, []) or (
-            name == "harness_version" and text(value).lower() in NOT_A_VERSION
-        ):
+        if value in (None, {}, []) or (name == "harness_version" and text(value).lower() in NOT_A_VERSION):
             continue
         try:
-            setup[name] = normalise_field(name, value)
+            setup |= normalise({name: value})
         except (BadInput, OverflowError):
             continue
     return setup
@@ -102,8 +100,8 @@ def add_score_unless_broken(
     trajectory: Trajectory, score: float | None, grader: str, **evidence: Any
 ) -> None:
     """For tools that write a reward of 0 where the episode broke down: that is not a failure."""
-    if trajectory.status == Status.ERROR and score == 0:
-        score, evidence["notes"] = None, ["The file gives a reward of 0, but the episode ended in an error."]
+    if trajectory.status in (Status.ERROR, Status.CANCELLED) and score == 0:
+        score, evidence["notes"] = None, ["The file gives a reward of 0, but the episode did not finish."]
     add_score(trajectory, score, grader, **evidence)
 
 

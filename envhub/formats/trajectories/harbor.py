@@ -142,10 +142,12 @@ def _episode(trial: Trial, job: Job, result: Row, config: Row) -> Found:
     _add_totals(trajectory, result)
     _add_ending(trajectory, trial, result, job.exceptions.get(name, ""))
     _add_grade(trajectory, trial, result, job.rewards.get(name))
-    if config and not result and trajectory.score("reported") is None and not trajectory.error:
+    if config and not result and trajectory.score("reported") is None and not trajectory.stop_reason:
+        if job.result and not job.result.get("finished_at"):
+            raise BadInput("the trial has not ended; import the job again once it has")
         trajectory.status, trajectory.error = (
             Status.ERROR,
-            "The trial has no result: it had not ended, or was cut off.",
+            "The trial has no result: it was cut off.",
         )
     trajectory.patch = trajectory.patch or _patch(trial)
     run = job.add(name, trajectory, result, config, documents[0] if documents else {})
@@ -179,10 +181,11 @@ def _native(trial: Trial, task_id: str) -> Trajectory:
         for leaf, is_folder in sorted(trial.listing(inside := pending.pop()).items()):
             if is_folder:
                 pending += [f"{inside}/{leaf}"] * (inside.count("/") < 8)
-            elif found := _read_native(trial, f"{inside}/{leaf}"):
-                if len(found.trajectory.steps) > len(best.steps) or not best_name:
-                    best, best_name = found.trajectory, f"{inside}/{leaf}"
-                    original = found.original.data if found.original else b""
+            elif (found := _read_native(trial, f"{inside}/{leaf}")) and (
+                len(found.trajectory.steps) > len(best.steps) or not best_name
+            ):
+                best, best_name = found.trajectory, f"{inside}/{leaf}"
+                original = found.original.data if found.original else b""
     if best_name:
         trial.kept[best_name] = original
     best.task_id, best.grades = task_id, []
@@ -190,7 +193,7 @@ def _native(trial: Trial, task_id: str) -> Trajectory:
 
 
 def _read_native(trial: Trial, name: str) -> Found | None:
-    if not name.endswith((".json", ".jsonl", ".traj", ".txt")) or f"{name}" in trial.damaged:
+    if not name.endswith((".json", ".jsonl", ".traj", ".txt")) or name in trial.damaged:
         return None
     try:
         file = File(trial.reading, trial.folder / name, trial.secrets)

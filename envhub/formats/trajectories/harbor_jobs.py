@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envhub.domain.episode import Trajectory
 from envhub.domain.setup import Setup
-from envhub.domain.value import content_hash
+from envhub.domain.value import content_hash, storable
 from envhub.formats.trajectories import atif
 from envhub.formats.trajectories.found import SAMPLING, RunInfo, check_mean, limits, recorded, sampling_of
 from envhub.formats.trajectories.reading import Reading
@@ -32,7 +32,7 @@ class Job:
         self.config, self.result, self.lock = (
             reading.settings(folder / f"{name}.json", self.secrets) for name in ("config", "result", "lock")
         )
-        self.key = text(self.result.get("id")) or str(folder)
+        self.key = text(self.result.get("id")) or storable(str(folder))
         self.label = text(self.config.get("job_name")) or reading.label(folder, "harbor")
         self.attempts = self.config.get("n_attempts") or _attempts_in(self.lock)
         self.lock.pop("trials", None)
@@ -74,12 +74,20 @@ class Job:
         model = text(agent.get("model_name")) or told_model or text(obj(info, "model_info").get("name"))
         identity = [text(first(agent, "name", "import_path")) or harness, model, obj(agent, "kwargs")]
         if (key := content_hash(identity)) not in self.runs:
-            self.runs[key] = self._run(key, text(identity[0]), model, agent, self.config | config)
+            # A custom agent's config has only its import path. The job's totals are filed under its name.
+            filed = (
+                next(iter(obj(self.result, "stats", "evals")), "").partition("__")[0]
+                if len(agents) == 1
+                else ""
+            )
+            self.runs[key] = self._run(
+                key, harness or filed or text(identity[0]), model, agent, self.config | config
+            )
         run = self.runs[key]
-        if harness:
-            run.setup |= recorded(harness=harness)
+        run.setup |= recorded(harness=harness)
         run.sampling = run.sampling or sampling_of(obj(document, "agent", "extra"))
         self.versions[run].update(recorded(harness_version=info.get("version") or told_version).values())
+        run.setup |= recorded(harness_version=", ".join(sorted(self.versions[run])))
         self.trials[name] = run, trajectory.score("reported")
         self.tasks[run].add(trajectory.task_id)
         self._task_names[text(obj(config, "task").get("path"))] = trajectory.task_id
@@ -104,7 +112,6 @@ class Job:
 
     def finish(self) -> None:
         for run, versions in self.versions.items():
-            run.setup |= recorded(harness_version=", ".join(sorted(versions)))
             if len(versions) > 1:
                 run.note("Its trials ran under different versions of the agent.")
         if not self.runs or self.folder not in self.reading.walked:
@@ -162,7 +169,7 @@ def _attempts_in(lock: Row) -> int | None:
 
 
 def _setup(agent: Row, config: Row) -> Setup:
-    """Each task has its own time limit, which a job scales. Unless overridden, the seconds are not recorded."""
+    """A job scales each task's own time limit. Unless it overrides them, the seconds are not recorded."""
     kwargs, environment = obj(agent, "kwargs"), obj(config, "environment")
     keys = {field: name for field, names in LIMIT_NAMES.items() for name in names if name in kwargs}
     scale = number(first(config, "agent_timeout_multiplier", "timeout_multiplier")) or 1

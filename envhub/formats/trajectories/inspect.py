@@ -15,7 +15,7 @@ from envhub.domain.errors import BadInput
 from envhub.domain.step import Step, Usage
 from envhub.domain.value import content_hash
 from envhub.formats.trajectories import files
-from envhub.formats.trajectories.chat import Transcript, role_of, text_of
+from envhub.formats.trajectories.chat import Transcript, role_of, step_of, text_of
 from envhub.formats.trajectories.files import File, cause_of, parse
 from envhub.formats.trajectories.found import (
     Found,
@@ -206,9 +206,8 @@ def _add_events(transcript: Transcript, events: list[Row], attachments: Row) -> 
                 text_of(_resolved(event.get("result"), attachments)) or error,
                 failed=bool(error),
             )
-        elif event.get("role") in (None, "") and (reply := _resolved(_reply(event), attachments)):
-            if isinstance(step := transcript.add(reply | {"role": "assistant"}), Step):
-                _time(step, event)
+        elif not event.get("role") and (reply := _resolved(_reply(event), attachments)):
+            _time(transcript.respond(step_of(reply)), event)
 
 
 def _reply(event: Row) -> Row:
@@ -253,9 +252,7 @@ def _add_grade(trajectory: Trajectory, scores: Row, scorer: str, run: RunInfo) -
                 parts[label] = score
     main = next((label for label in parts if scorer not in scores or label.startswith(scorer)), None)
     if main and len(parts) > 1:
-        run.note(
-            f"Its samples have several scores. The first, {main}, is the one reported; each grade lists them all."
-        )
+        run.note(f"Its samples have several scores. The first, {main}, is reported; each grade lists all.")
     add_score(
         trajectory,
         parts[main] if main else None,

@@ -55,9 +55,8 @@ def _run(name: str, entry: Row) -> RunInfo:
     if (stated := number(entry.get("resolved"))) is not None and abs(
         stated - 100 * passed / len(details)
     ) > 0.051:
-        run.note(
-            f"The leaderboard states {stated:g}%, but its details hold {passed:,} of {len(details):,} ({passed / len(details):.1%})."
-        )
+        held = f"{passed:,} of {len(details):,} ({passed / len(details):.1%})"
+        run.note(f"The leaderboard states {stated:g}%, but its details hold {held}.")
     return run
 
 

@@ -22,6 +22,7 @@ TRAJECTORY_FOLDERS = ("trajs", "trajectories")
 NUMBERED = re.compile(
     r"(?<![a-z])(run|attempt|seed|trial|rollout|try|sample|epoch|repeat)[-_. ]?(\d{1,6})(?!\d)", re.I
 )
+ATTACH = "To count the others as not passed, attach the taskset."
 MAX_DISTANCE = 4  # folders between a report and its run: logs/run_evaluation/RUN/MODEL
 
 
@@ -70,7 +71,7 @@ class Ledgers:
             known.results |= ledger.results
 
     def expect(self, file: File) -> None:
-        single = isinstance(file.document, dict) and not file.path.suffix == ".jsonl" or "role" in file.first
+        single = (isinstance(file.document, dict) and file.path.suffix != ".jsonl") or "role" in file.first
         self._places[file.path] = run_folder(file) if single else file.path
 
     def assign(self) -> None:
@@ -152,33 +153,36 @@ def _grouped(ledgers: list[Ledger]) -> list[list[Ledger]]:
 
 
 def _by_owner(ledgers: Iterable[Ledger], places: set[Path]) -> dict[Path, list[Ledger]]:
-    claims: dict[tuple[Path, str], list[tuple[bool, Ledger]]] = defaultdict(list)
+    claims: dict[tuple[Path, str], list[tuple[int, Ledger]]] = defaultdict(list)
     for ledger in ledgers:
-        place, named = _owner(ledger, places)
-        if place:
-            claims[place, ledger.kind].append((named, ledger))
+        if claim := _claim(ledger, places):
+            claims[claim[0], ledger.kind].append((claim[1], ledger))
     owned = defaultdict(list)
     for (place, kind), rivals in claims.items():
-        best = [ledger for named, ledger in rivals if named] or [ledger for _, ledger in rivals]
+        nearest = min(distance for distance, _ in rivals)
+        best = [ledger for distance, ledger in rivals if distance == nearest]
         # preds.json repeats the .pred files. Two reports that differ cannot both be this run's.
-        if kind == "predictions" or all(_agree(best[0], other) for other in best[1:]):
+        if all(_agree(best[0], other, kind) for other in best[1:]):
             owned[place] += best
     return dict(owned)
 
 
-def _owner(ledger: Ledger, places: set[Path]) -> tuple[Path | None, bool]:
-    """The run that a ledger belongs to, and whether its path names that run."""
-    for folder in [ledger.path, *ledger.path.parents][: MAX_DISTANCE + 1]:
+def _claim(ledger: Ledger, places: set[Path]) -> tuple[Path, int] | None:
+    """The run that a ledger belongs to, and how far off it is: 0 if the ledger is inside it or names it."""
+    for distance, folder in enumerate([ledger.path, *ledger.path.parents][: MAX_DISTANCE + 1], 1):
         if folder in places:
-            return folder, False
+            return folder, 0
         if near := [place for place in places if folder in place.parents]:
             below = "." + ".".join(ledger.path.relative_to(folder).parts) + "."
             named = [place for place in near if any(f".{name}." in below for name in _names(place, folder))]
             if len(named) == 1:
-                return named[0], True
-            close = len(near) == 1 and len(near[0].relative_to(folder).parts) <= 2
-            return (near[0] if close else None), False
-    return None, False
+                return named[0], 0
+            return (
+                (near[0], distance)
+                if len(near) == 1 and len(near[0].relative_to(folder).parts) <= 2
+                else None
+            )
+    return None
 
 
 def _names(place: Path, folder: Path) -> list[str]:
@@ -186,10 +190,10 @@ def _names(place: Path, folder: Path) -> list[str]:
     return [*between[-1:], name, name.rpartition(".")[0] or name]
 
 
-def _agree(one: Ledger, other: Ledger) -> bool:
-    return all(
-        one.results[key].score == other.results[key].score for key in one.results.keys() & other.results
-    )
+def _agree(one: Ledger, other: Ledger, kind: str) -> bool:
+    field = "patch" if kind == "predictions" else "score"
+    shared = one.results.keys() & other.results
+    return all(getattr(one.results[key], field) == getattr(other.results[key], field) for key in shared)
 
 
 def _score(task_id: str, ledgers: list[Ledger]) -> float | None:
@@ -232,12 +236,14 @@ def _describe(ledgers: list[Ledger], runs: dict[RunInfo, set[str]]) -> None:
     resolved = {task_id for task_id in listed if _score(task_id, graded) == 1}
     for run in runs:
         if graded:
-            run.note(f"Its scores come from {' and '.join(sorted({ledger.path.name for ledger in graded}))}.")
-        for note in (note for ledger in ledgers for note in ledger.notes if "attach" not in note):
+            names = sorted({ledger.path.name + "/" * ledger.path.is_dir() for ledger in graded})
+            run.note(f"Its scores come from the SWE-bench results in {' and '.join(names)}.")
+        for note in (note for ledger in ledgers for note in ledger.notes if ATTACH not in note):
             run.note(note)
         if not absent:
             continue
-        gap = f"The report states {len(listed):,} tasks, {len(resolved):,} resolved; {len(absent):,} have no trajectory here"
+        gap = f"The report states {len(listed):,} tasks, {len(resolved):,} resolved; "
+        gap += f"{len(absent):,} have no trajectory here"
         if len(runs) == 1 and absent.isdisjoint(resolved):
             run.planned_tasks = len(listed)
             run.note(f"{gap}. None of those was resolved, and they count as not passed.")

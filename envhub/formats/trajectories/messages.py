@@ -19,7 +19,6 @@ JOINS_REPORTS = True
 COLUMNS = ("messages", "conversations", "conversation", "trajectory")
 ROLLOUT_SUFFIX = re.compile(r"(.+__.+-\d+)_\d+")
 PATCHED_FILE = re.compile(r"^diff --git a/(\S+)", re.MULTILINE)
-LAST_BLOCK = re.compile(r"```\n((?:(?!```).)+)\n```\s*$", re.DOTALL)
 
 
 def recognises(file: File) -> bool:
@@ -97,15 +96,11 @@ def _transcript(messages: list[Row], row: Row) -> Transcript:
     open_file = ""
     for message in messages:
         said = text(message.get("text"))
-        if (
-            swe_agent
-            and role_of(message) == "assistant"
-            and (block := LAST_BLOCK.search(said, max(0, len(said) - 50_000)))
-        ):
-            if block[1].strip():
-                call = command_string_call(block[1], open_file)
-                transcript.respond(Step(text=said[: block.start()].rstrip(), calls=[call]), in_text=True)
-                continue
+        parts = said.rsplit("```", 2) if swe_agent and role_of(message) == "assistant" else []
+        if len(parts) == 3 and (action := parts[1].removeprefix("bash\n").strip("\n")).strip():
+            call = command_string_call(action, open_file)
+            transcript.respond(Step(text=parts[0].rstrip(), calls=[call]), in_text=True)
+            continue
         if shown := re.search(r"\(Open file: (/.+)\)", said[-1000:]):
             open_file = shown[1]
         transcript.add(message)

@@ -137,7 +137,7 @@ def _run(file: File, info: Row) -> RunInfo:
     return file.reading.run(
         format="mini-swe-agent",
         label=file.reading.label(folder, file.stem),
-        key=str(folder),
+        folder=folder,
         model=text(model.get("model_name")),
         sampling=sampling_of(model.get("model_kwargs")),
         setup=setup,

@@ -106,7 +106,7 @@ def _session(reading: Reading, name: str, folder: Path, events: list[Row], state
     run = reading.run(
         format="openhands",
         label=reading.label(folder, name),
-        key=str(folder),
+        folder=folder,
         model=text(llm.get("model")) or next(filter(None, replies), ""),
         sampling=sampling_of(llm),
         setup=recorded(harness="openhands", max_steps=state.get("max_iterations")),

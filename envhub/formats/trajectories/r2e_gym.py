@@ -60,7 +60,8 @@ def _episode(file: File, row: Row, line: int) -> Found:
         format="r2e-gym",
         label=text(row.get("exp_name"))
         or (file.label if line else file.reading.label(file.path.parent, file.stem)),
-        key="" if line else str(file.path.parent),
+        place=file.path if line else None,
+        folder=None if line else file.path.parent,
         model=text(agent.get("llm_name")),
         setup=setup
         | limits(row, max_steps="max_steps", timeout="max_total_time", command_timeout="max_exec_time"),

@@ -1,6 +1,7 @@
 """Walks files, folders and archives, and yields each episode once."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from envhub.domain.errors import BadInput
 from envhub.domain.value import content_hash, storable
+from envhub.formats.archives import unpacked
 from envhub.formats.trajectories import FORMATS, files
 from envhub.formats.trajectories.files import SHAPE_ERRORS, File, cause_of
 from envhub.formats.trajectories.found import Found, RunInfo
@@ -18,6 +20,7 @@ from envhub.formats.trajectories.values import Row, obj
 MAX_DEPTH, MAX_NESTED_ARCHIVES, MAX_TASK_ID, MAX_STEPS = 40, 3, 300, 100_000
 IGNORED = {".git", "__MACOSX", "__pycache__", ".DS_Store", "node_modules", ".venv", "Thumbs.db"}
 ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+ARCHIVE_SUFFIX = re.compile(r"(\.(zip|tar|tgz|gz|bz2|xz|zst))+$")
 UNREADABLE = (BadInput, OSError, *SHAPE_ERRORS)
 
 
@@ -41,7 +44,8 @@ class Reading:
         one_run: bool = False,
         progress: Callable[[int, int | None], None] = lambda done, total: None,
     ) -> None:
-        self.paths, self.scratch, self.progress = [path.resolve() for path in paths], scratch, progress
+        self.paths = [path.resolve() for path in paths]
+        self.scratch, self.progress = scratch.resolve(), progress
         self.formats = FORMATS.load_all()
         self.ledgers = Ledgers(self, one_run=one_run)
         self.state: dict[Hashable, Any] = {}  # for formats to keep things in between files
@@ -83,10 +87,13 @@ class Reading:
         cause = cause.removeprefix(str(path)).removeprefix(path.name).lstrip(":, ")
         self._skipped.append((path, cause.removesuffix("."), foreign))
 
-    def run(self, *, place: Path | None = None, **fields: Any) -> RunInfo:
-        """The same RunInfo for the same fields. `place` keeps those of two files apart."""
-        fields["key"] = storable(fields.get("key", ""))
-        return self._runs.setdefault(content_hash([storable(str(place)), fields]), RunInfo(**fields))
+    def run(self, *, place: Path | None = None, folder: Path | None = None, **fields: Any) -> RunInfo:
+        """The same RunInfo for the same fields, from the same file (`place`) or the same `folder` of files."""
+        if folder in self.walked:
+            fields["key"] = storable(str(folder))
+        return self._runs.setdefault(
+            content_hash([storable(str(place or folder)), fields]), RunInfo(**fields)
+        )
 
     def settings(self, path: Path, secrets: Secrets | None = None) -> Row:
         """An optional JSON file that describes others. The secrets in it are added to `secrets`."""
@@ -110,15 +117,12 @@ class Reading:
     def label(self, folder: Path, fallback: str = "import") -> str:
         """A folder's name. One that was made to hold an upload has none."""
         if folder in self._names:
-            name = Path(self._names[folder]).name
-            return (
-                name.removesuffix(".gz").removesuffix(".tar").removesuffix(".tgz").removesuffix(".zip")
-                or fallback
-            )
+            return storable(ARCHIVE_SUFFIX.sub("", Path(self._names[folder]).name)) or fallback
         return fallback if self.scratch in (folder, folder.parent) else storable(folder.name) or fallback
 
-    def rename(self, path: Path, name: str) -> None:
-        self._names[path.resolve()] = name
+    def hide(self, folder: Path) -> None:
+        """Leave out of all names a folder that was only made to hold an upload."""
+        self._names[folder.resolve()] = ""
 
     def _survey(self, path: Path, *, depth: int, archives: int) -> None:
         self.progress(len(self._units), None)
@@ -155,13 +159,12 @@ class Reading:
         if file.head.startswith(files.LFS_POINTER):
             raise BadInput(files.lfs_cause())
         packed = file.head.startswith(ARCHIVES) or file.head[257:262] == b"ustar"
-        for module in [self.formats["inspect"]] if packed else self.formats.values():
-            if module.recognises(file):
-                if hasattr(module, "survey"):
-                    return module.survey(file)
-                if getattr(module, "JOINS_REPORTS", False):
-                    self.ledgers.expect(file)
-                return self._units.append(Unit(module, str(path), False))
+        if module := self._format_of(file, packed):
+            if hasattr(module, "survey"):
+                return module.survey(file)
+            if getattr(module, "JOINS_REPORTS", False):
+                self.ledgers.expect(file)
+            return self._units.append(Unit(module, str(path), False))
         if packed:
             return self._survey_archive(path, depth, archives)
         keys = ", ".join(key[:40] for key in list(file.first)[:6])
@@ -169,9 +172,17 @@ class Reading:
             path, "it is in no format that envhub knows" + f" (its keys: {keys})" * bool(keys), foreign=True
         )
 
-    def _survey_archive(self, path: Path, depth: int, archives: int) -> None:
-        from envhub.formats.archives import unpacked
+    def _format_of(self, file: File, packed: bool) -> Any:
+        modules = [self.formats["inspect"]] if packed else self.formats.values()
+        try:
+            return next((module for module in modules if module.recognises(file)), None)
+        except BadInput:
+            # A table may be typed by hand, and its own reader forgives more.
+            if not packed and self.formats["table"].recognises(file):
+                return self.formats["table"]
+            raise
 
+    def _survey_archive(self, path: Path, depth: int, archives: int) -> None:
         if archives >= MAX_NESTED_ARCHIVES:
             raise BadInput(f"archives are nested more than {MAX_NESTED_ARCHIVES} deep")
         room = Path(tempfile.mkdtemp(dir=self.scratch)).resolve()

@@ -102,7 +102,7 @@ def _run(file: File, info: Row, config: Row) -> RunInfo:
     return file.reading.run(
         format="swe-agent",
         label=file.reading.label(folder, file.stem),
-        key=str(folder),
+        folder=folder,
         model=text(model.get("name")),
         sampling=sampling_of(model),
         setup=setup,

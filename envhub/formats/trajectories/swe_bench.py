@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from envhub.formats.trajectories.files import GENERIC_NAMES, File, read_log
-from envhub.formats.trajectories.ledgers import Ledger, Result, run_folder
+from envhub.formats.trajectories.ledgers import ATTACH, Ledger, Result, run_folder
 from envhub.formats.trajectories.values import Row, has, items, obj, text, verdict, whole
 
 # Lists of ids, with what each says of a task. A later one overrules an earlier.
@@ -34,7 +34,6 @@ LISTS: dict[str, Row] = {
 RESOLVED = ("resolved_ids", "ids_resolved", "resolved")
 COUNTS = {f"{name}_instances": f"{name}_ids" for name in ("submitted", "resolved", "unresolved", "error")}
 COUNTS |= {"resolved": "ids_resolved", "unresolved": "ids_unresolved"}
-PARTIAL = "The report lists only some tasks of its benchmark. To count the others as not passed, attach the taskset."
 
 
 def recognises(file: File) -> bool:
@@ -87,9 +86,11 @@ def _report(file: File) -> Ledger:
             )
     total = whole(report.get("total_instances", report.get("total")))
     if total is None:
-        ledger.notes.append(PARTIAL.replace("lists", "may list"))
+        ledger.notes.append(f"The report may list only some tasks of its benchmark. {ATTACH}")
     elif total > len(ledger.results):
-        ledger.notes.append(PARTIAL.replace("some tasks", f"{len(ledger.results):,} of the {total:,} tasks"))
+        ledger.notes.append(
+            f"The report lists {len(ledger.results):,} of its benchmark's {total:,} tasks. {ATTACH}"
+        )
     _find_logs(file, ledger)
     return ledger
 
@@ -140,9 +141,8 @@ def _add_predictions(file: File) -> None:
             text(row["instance_id"]): Result(patch=text(row["model_patch"]) or None) for row in own
         }
         if len(own) > len(ledger.results):
-            ledger.notes.append(
-                f"{file.path.name} has {len(own):,} predictions for {len(ledger.results):,} tasks. The last of each is used."
-            )
+            counts = f"{len(own):,} predictions for {len(ledger.results):,} tasks"
+            ledger.notes.append(f"{file.path.name} has {counts}. The last of each is used.")
         file.reading.ledgers.add(ledger)
 
 

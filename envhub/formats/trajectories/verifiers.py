@@ -139,7 +139,7 @@ def _run(file: File, row: Row, trace: Row, config: Row) -> RunInfo:
     setup = recorded(
         harness=f"verifiers-{text(harness['id'])}" if harness.get("id") else None,
         harness_version=harness.get("version") or obj(trace, "verifiers").get("version"),
-        attempts=config.get("num_rollouts"),
+        attempts=(whole(config.get("num_rollouts")) or 0) * max(1, whole(env.get("n")) or 1),
         retries=None
         if retries is None or not env
         else retries + (whole(obj(env, "retries").get("max_retries")) or 0),

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import click
+
+from envhub.cli.output import emit, json_option, say
+from envhub.domain.errors import BadInput
+from envhub.formats.exports import EXPORTS
+from envhub.imports.exporting import ExportRequest, Selection, export_run
+from envhub.runs.pages.listing import OUTCOMES, SCORES
+from envhub.runs.selectors import find_run
+
+PROGRESS_EVERY = 2000
+
+
+@click.command()
+@click.argument("run")
+@click.option("--format", "format_", required=True, type=click.Choice(EXPORTS.names()))
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="A folder or .zip for harbor and verifiers; else a file.",
+)
+@click.option("--outcome", type=click.Choice(list(OUTCOMES)), help="Only these episodes, such as the passes.")
+@click.option(
+    "--score", type=click.Choice(SCORES), help="The score that --outcome goes by.  [default: audited]"
+)
+@click.option(
+    "--filter",
+    "pairs",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Any filter of a run's page, such as verdict=honest.",
+)
+@click.option("--include-flagged", is_flag=True, help="Keep hacks and flagged episodes in a messages export.")
+@json_option
+def export(
+    run: str,
+    format_: str,
+    out: Path,
+    outcome: str,
+    score: str,
+    pairs: tuple[str, ...],
+    include_flagged: bool,
+    as_json: bool,
+) -> None:
+    """Write a run out, with its three scores, flags, verdicts and setup."""
+    filters = {name: value for name, value in {"outcome": outcome, "score": score}.items() if value}
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        if not value:
+            raise BadInput(f"{pair!r} is not KEY=VALUE, such as verdict=honest.")
+        filters[name] = value
+    request = ExportRequest(format=format_, filters=filters, include_flagged=include_flagged)
+    result = export_run(Selection(find_run(run), request), out, _progress)
+    if as_json:
+        say(result["summary"])
+    emit(result, f"{result['summary']}\n{result['path']}", as_json=as_json)
+
+
+def _progress(done: int, total: int) -> None:
+    if done and not done % PROGRESS_EVERY:
+        say(f"Export: {done:,} of {total:,}")

@@ -1,0 +1,59 @@
+"""Tying an imported run to a taskset, so that it can be regraded and its missing tasks count."""
+
+from collections import Counter
+
+from django.db import transaction
+
+from envhub.domain.errors import BadInput
+from envhub.imports.declaring import lock_imported
+from envhub.imports.notes import update_notes
+from envhub.runs.models import Episode, Run
+from envhub.runs.scores import touch
+from envhub.tasksets.models import Version
+
+
+class TaskFinder:
+    """By exact id or, where that leaves no doubt, whatever the case and the "organisation/" before it."""
+
+    def __init__(self, version: Version) -> None:
+        self._exact = dict(version.tasks.values_list("name", "pk"))
+        counts = Counter(map(_loose, self._exact))
+        self._loose = {_loose(name): pk for name, pk in self._exact.items() if counts[_loose(name)] == 1}
+
+    def __call__(self, task_id: str) -> int | None:
+        if task_id in self._exact:
+            return self._exact[task_id]
+        # HumanEval/7 and MBPP/7 are not one task.
+        return None if _loose(task_id).isdecimal() else self._loose.get(_loose(task_id))
+
+    def example(self) -> str:
+        return next(iter(self._exact), "")
+
+
+def attach(*, run: Run, version: Version, covers: bool = True) -> Run:
+    """`covers`: the run was meant to cover every task, so one without an episode counts as not passed.
+
+    An episode keeps the task hash that its files gave, or none: nothing shows that it saw this content.
+    """
+    find = TaskFinder(version)
+    with transaction.atomic():
+        run = lock_imported(run)
+        rows = list(run.episodes.values_list("pk", "task_id", "definition_id"))
+        if rows and not any(find(task_id) for _, task_id, _ in rows):
+            raise BadInput(
+                f"No task of {run.name} is in {version}. Its ids look like {rows[0][1]!r}, "
+                f"and the taskset's like {find.example()!r}."
+            )
+        moved = [
+            Episode(pk=pk, definition_id=find(task_id)) for pk, task_id, old in rows if find(task_id) != old
+        ]
+        Episode.objects.bulk_update(moved, ["definition"], batch_size=200)
+        run.version, run.covers_version = version, covers
+        run.save(update_fields=["version", "covers_version"])
+        update_notes(run)
+        touch(run.pk)
+    return run
+
+
+def _loose(task_id: str) -> str:
+    return task_id.rpartition("/")[2].lower()

@@ -1,0 +1,160 @@
+"""One import, from a reading to its report."""
+
+from collections import Counter, defaultdict
+from functools import lru_cache
+from typing import Any
+
+from django.db import transaction
+
+from envhub.accounts.models import User
+from envhub.domain.errors import BadInput
+from envhub.domain.setup import unknown_fields
+from envhub.domain.task import Task
+from envhub.domain.value import storable
+from envhub.formats.trajectories.found import Found, RunInfo
+from envhub.formats.trajectories.reading import Reading
+from envhub.imports import declaring, storing
+from envhub.imports.attaching import TaskFinder, attach
+from envhub.imports.matching import Matcher, as_stored
+from envhub.imports.models import Source
+from envhub.imports.services import ImportRequest
+from envhub.runs.models import Declaration, Episode, Run
+from envhub.runs.scores import touch
+from envhub.runs.selectors import describe_run
+from envhub.tasksets import models as tasksets
+from envhub.tasksets.selectors import find_version
+
+BATCH, BATCH_BYTES = 200, 24 << 20
+MAX_LISTED, MAX_NOTES = 10_000, 30
+
+
+class Import:
+    def __init__(self, request: ImportRequest, user: User | None = None) -> None:
+        self.request, self.matcher = request, Matcher(request, user)
+        self.version = find_version(request.taskset) if request.taskset else None
+        self.read, self.completed = Counter[RunInfo](), Counter[RunInfo]()
+        self.added: dict[RunInfo, list[int]] = defaultdict(list)
+        self.warnings: list[str] = []
+        self._finder = lru_cache(16)(TaskFinder)
+        self._task = lru_cache(16)(_load_task)
+
+    def take(self, reading: Reading) -> dict[str, Any]:
+        batch: dict[RunInfo, list[Found]] = defaultdict(list)
+        count = size = 0
+        for found in reading:
+            batch[found.run].append(found)
+            self.read[found.run] += 1
+            count += 1
+            size += (
+                len(found.original.data)
+                if found.original and not found.original.digest and found.trajectory.steps
+                else 0
+            )
+            if count >= BATCH or size >= BATCH_BYTES:
+                self._store(batch)
+                count = size = 0
+        self._store(batch)
+        if not self.matcher.runs:
+            raise BadInput(_nothing_found(reading))
+        with transaction.atomic():
+            self.matcher.settle_name()
+            runs = {info: self._finish(info, run) for info, run in self.matcher.runs.items()}
+        return self._report(reading, runs)
+
+    def undo(self) -> None:
+        """Take back every episode and run that this import added."""
+        for info, keys in self.added.items():
+            for at in range(0, len(keys), BATCH):
+                Episode.objects.filter(pk__in=keys[at : at + BATCH]).delete()
+            touch(self.matcher.runs[info].pk)
+        Run.objects.filter(pk__in=[run.pk for run in self.matcher.created], episodes=None).delete()
+
+    def _store(self, batch: dict[RunInfo, list[Found]]) -> None:
+        for info, episodes in batch.items():
+            run = self.matcher.run_for(info, episodes)
+            stored = storing.Stored(run, episodes)
+            if prepared := [self._prepare(run, found) for found in episodes if stored.lacks(found)]:
+                added, completed = storing.store(run, prepared)
+                self.added[info] += added
+                self.completed[info] += completed
+        batch.clear()
+
+    def _prepare(self, run: Run, found: Found) -> storing.Prepared:
+        version = self.version or run.version
+        definition_id = self._finder(version)(found.trajectory.task_id) if version else None
+        return storing.prepare(found, self._task(definition_id) if definition_id else None, definition_id)
+
+    def _finish(self, info: RunInfo, run: Run) -> Run:
+        """What a reader knows of a run is final only now."""
+        run = declaring.lock_imported(run)
+        whole = self.read[info] >= run.episodes.count()
+        source = Source.objects.get(run=run)
+        notes = [storable(note)[:1000] for note in info.notes]
+        source.notes = list(dict.fromkeys(notes if whole else source.notes + notes))[:MAX_NOTES]
+        source.save()
+        planned = info.planned_tasks if 0 < (info.planned_tasks or 0) < 10**7 else None
+        run.planned_tasks = planned if whole else run.planned_tasks
+        run.sampling = run.sampling | as_stored(info.sampling)
+        run.save(update_fields=["planned_tasks", "sampling"])
+        self._save_setup(info, run)
+
+        refused = declaring.contradictions(run, self.request.values)
+        self.warnings += refused.values()
+        values = {field: value for field, value in self.request.values.items() if field not in refused}
+        run = declaring.declare(run=run, values=values, by=self.request.by) if values else run
+        if self.version:
+            try:
+                run = attach(run=run, version=self.version, covers=self.request.covers)
+            except BadInput as error:
+                self.warnings.append(f"{error} It was not attached.")
+        return run
+
+    def _save_setup(self, info: RunInfo, run: Run) -> None:
+        fields = as_stored(info.setup) | ({"model": info.model} if info.model else {})
+        # A file that now records a field has the last word on it. One that only passes a declaration on has not.
+        run.declarations.filter(field__in=fields.keys() - info.declared.keys()).delete()
+        declared = declaring.declared_by(run)
+        for field in (info.declared.keys() & fields.keys() & set(declaring.FIELDS)) - declared.keys():
+            by = storable(info.declared[field])[:200]
+            Declaration.objects.create(run=run, field=field, value=as_stored(fields[field]), by=by)
+        fields = {field: value for field, value in fields.items() if field not in declared}
+        declaring.save_fields(run, declaring.known_fields(run) | fields)
+
+    def _report(self, reading: Reading, runs: dict[RunInfo, Run]) -> dict[str, Any]:
+        described = [
+            describe_run(run)
+            | {
+                "format": run.format,
+                "unknown": unknown_fields(run.setup),
+                "added": len(self.added[info]),
+                "completed": self.completed[info],
+                "already_imported": self.read[info] - len(self.added[info]) - self.completed[info],
+            }
+            for info, run in sorted(runs.items(), key=lambda pair: pair[0].control)
+        ]
+        skipped, added = reading.skipped, sum(map(len, self.added.values()))
+        summary = (
+            f"Imported {added:,} episode{'s' * (added != 1)} into {len(runs):,} run{'s' * (len(runs) != 1)}."
+        )
+        return {
+            "runs": described,
+            "skipped": [{"file": file, "cause": cause} for file, cause in skipped[:MAX_LISTED]],
+            "skipped_count": len(skipped),
+            "duplicates": reading.duplicates,
+            "warnings": self.warnings,
+            "summary": summary if added else "There was no new episode to import.",
+            "url": described[0]["url"] if len(runs) == 1 else "/runs/",
+        }
+
+
+def _load_task(definition_id: int) -> Task:
+    return tasksets.Task.objects.get(pk=definition_id).load()
+
+
+def _nothing_found(reading: Reading) -> str:
+    skipped = reading.skipped
+    lines = [f"{file}: {cause}." for file, cause in skipped[:20]]
+    lines += [f"And {len(skipped) - 20:,} more."] if len(skipped) > 20 else []
+    return "\n".join(
+        ["Nothing could be imported.", *(lines or ["There is no file in it that holds an episode."])]
+    )

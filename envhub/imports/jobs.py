@@ -1,0 +1,71 @@
+"""The handlers of import and export jobs."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from envhub.domain.errors import BadInput
+from envhub.formats.archives import extract
+from envhub.formats.exports import EXPORTS
+from envhub.formats.trajectories.reading import Reading
+from envhub.imports import transfers
+from envhub.imports.exporting import ExportRequest, Selection, export_run, file_name
+from envhub.imports.importing import Import
+from envhub.imports.services import ImportRequest
+from envhub.jobs.models import Job
+from envhub.jobs.services import Progress
+from envhub.runs.models import Run
+
+
+def run_import(job: Job, progress: Progress) -> dict[str, Any]:
+    request = msgspec.convert(job.args["request"], ImportRequest)
+    work = Import(request, job.created_by)
+
+    def report(done: int, total: int | None) -> None:
+        read = work.read.total()
+        progress(done, total, f"{read:,} episodes read" if total or read else "Looking through the files")
+
+    try:
+        with transfers.scratch() as scratch:
+            paths = [Path(path) for path in job.args.get("paths", [])] or [_unpack(job, scratch)]
+            reading = Reading(paths, scratch, one_run=request.one_run, progress=report)
+            if "transfer" in job.args:
+                reading.hide(paths[0])
+            result = work.take(reading)
+    except BaseException as error:
+        # A job that was handed on, or whose worker is stopping, starts again and keeps what is there.
+        if isinstance(error, Exception) or Job.objects.filter(pk=job.pk, state=Job.State.CANCELLED).exists():
+            work.undo()
+            _discard_upload(job)
+        raise
+    _discard_upload(job)
+    return result
+
+
+def run_export(job: Job, progress: Progress) -> dict[str, Any]:
+    request = msgspec.convert(job.args["request"], ExportRequest)
+    if (run := Run.objects.filter(pk=job.args["run"]).first()) is None:
+        raise BadInput("The run has been deleted.")
+    name = f"{file_name(run)}-{request.format}{EXPORTS.load(request.format).SUFFIX or '.zip'}"
+    with transfers.scratch() as scratch:
+        result = export_run(Selection(run, request, job.created_by), scratch / name, progress)
+        transfers.send(path := Path(result.pop("path")), job.args["transfer"])
+        size = path.stat().st_size
+    return result | {
+        "file": name,
+        "bytes": size,
+        "url": f"/exports/{job.pk}/",
+        "run_url": run.get_absolute_url(),
+    }
+
+
+def _unpack(job: Job, scratch: Path) -> Path:
+    (folder := scratch / "files").mkdir()
+    extract(transfers.fetch(job.args["transfer"], scratch), folder, outward_links=False)
+    return folder
+
+
+def _discard_upload(job: Job) -> None:
+    if "transfer" in job.args:
+        transfers.discard(job.args["transfer"])

@@ -1,0 +1,193 @@
+"""Episodes to rows, a batch at a time. All slow work is done before the batch's transaction begins."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from django.db import transaction
+
+from envhub import detectors
+from envhub.core.blobs import blobs
+from envhub.domain import flag as domain
+from envhub.domain.grade import audited_score
+from envhub.domain.task import Task
+from envhub.domain.value import storable
+from envhub.formats.trajectories.found import Found
+from envhub.formats.trajectories.values import YEAR_3000
+from envhub.imports.matching import key_of
+from envhub.runs.flags import flag_columns, flag_row, load_flag, replace_flags
+from envhub.runs.models import Episode, Flag, Grade, Run, StepChunk, Try
+from envhub.runs.scores import refresh, summary_columns, touch
+from envhub.runs.transcripts import chunk_rows, grade_row, pack_header
+from envhub.search import index
+from envhub.search.models import Entry
+
+LARGEST = 2**31 - 1
+
+
+@dataclass
+class Prepared:
+    """Unsaved rows that have no keys to one another yet."""
+
+    found: Found
+    episode: Episode
+    owner: Try
+    chunks: list[StepChunk]
+    grades: list[Grade]
+    flags: list[Flag]
+    entry: Entry
+
+
+class Stored:
+    """What a run already has of a batch's tasks."""
+
+    def __init__(self, run: Run, batch: list[Found]) -> None:
+        rows = run.episodes.filter(task_id__in={found.trajectory.task_id for found in batch})
+        columns = ("pk", "task_id", "attempt", "import_key", "reported", "step_count")
+        self._rows = {}
+        self._attempts: dict[str, set[int]] = defaultdict(set)
+        for row in rows.values_list(*columns, named=True):
+            self._rows[row.import_key] = row
+            self._attempts[row.task_id].add(row.attempt)
+
+    def id_of(self, found: Found) -> int | None:
+        return row.pk if (row := self._rows.get(key_of(found))) else None
+
+    def lacks(self, found: Found) -> bool:
+        """It is new, or has gained a score or steps since it was imported."""
+        if (row := self._rows.get(key_of(found))) is None:
+            return True
+        scored = row.reported is None and found.trajectory.score("reported") is not None
+        return len(found.trajectory.steps) > row.step_count or (
+            scored and len(found.trajectory.steps) == row.step_count
+        )
+
+    def take_attempt(self, found: Found) -> int:
+        taken, wanted = self._attempts[found.trajectory.task_id], found.trajectory.attempt
+        attempt = wanted if wanted and 0 < wanted < LARGEST else len(taken) + 1
+        while attempt in taken:
+            attempt += 1
+        taken.add(attempt)
+        return attempt
+
+
+def prepare(found: Found, task: Task | None, definition_id: int | None) -> Prepared:
+    trajectory = found.trajectory
+    flags = [flag_row(flag, episode_id=0, source=Flag.Source.DETECTOR) for flag in _scan(found, task)]
+    flags = _with_carried_flags(flags, found)
+    columns = summary_columns(trajectory) | flag_columns(flags)
+    columns["audited"] = audited_score(
+        reported=columns["reported"], isolated=columns["isolated"], verdict=found.verdict
+    )
+    for name in ("input_tokens", "output_tokens"):
+        columns[name] = columns[name] if 0 <= (columns[name] or 0) < 2**62 else None
+    if (original := found.original) and not original.digest:
+        original.digest = blobs.put(original.data)
+    started = trajectory.started_at
+    return Prepared(
+        found=found,
+        episode=Episode(
+            task_id=trajectory.task_id,
+            task_hash=storable(trajectory.task_hash)[:100],
+            definition_id=definition_id,
+            try_count=1,
+            verdict=found.verdict,
+            review_state="settled" if found.verdict else "",
+            import_key=key_of(found),
+            **columns,
+        ),
+        owner=Try(
+            number=1,
+            status=trajectory.status.value,
+            error=storable(trajectory.error[:20_000]),
+            started_at=_time(started),
+            ended_at=_time(started and trajectory.seconds is not None and started + trajectory.seconds),
+            original=original.digest if original else "",
+            original_name=storable(original.name)[-300:] if original else "",
+            header=pack_header(trajectory),
+        ),
+        chunks=chunk_rows(trajectory.steps),
+        grades=[grade_row(grade, episode_id=0, try_number=1) for grade in trajectory.grades],
+        flags=flags,
+        entry=index.entry_of(trajectory),
+    )
+
+
+@transaction.atomic
+def store(run: Run, batch: list[Prepared]) -> tuple[list[int], int]:
+    """The keys of the episodes that were added, and how many were completed."""
+    touch(run.pk)  # locks the run's row, so that two imports into one run take turns
+    stored = Stored(run, [item.found for item in batch])
+    batch = [item for item in batch if stored.lacks(item.found)]
+    known = [item for item in batch if stored.id_of(item.found)]
+    new = [item for item in batch if not stored.id_of(item.found)]
+    for item in new:
+        item.episode.run_id, item.episode.attempt = run.pk, stored.take_attempt(item.found)
+    Episode.objects.bulk_create([item.episode for item in new])
+    for item in known:
+        item.episode.pk = stored.id_of(item.found)
+    Try.objects.filter(episode__in=[item.episode.pk for item in known]).delete()
+    for item in batch:
+        rows: list[Any] = [item.owner, *item.grades, *item.flags]
+        for row in rows:
+            row.episode_id = item.episode.pk
+    Try.objects.bulk_create([item.owner for item in batch])
+    for item in batch:
+        for chunk in item.chunks:
+            chunk.owner_id = item.owner.pk
+    StepChunk.objects.bulk_create([chunk for item in batch for chunk in item.chunks], batch_size=200)
+    Grade.objects.bulk_create([grade for item in batch for grade in item.grades])
+    Flag.objects.bulk_create([flag for item in new for flag in item.flags], batch_size=500)
+    index.store([(item.episode, item.entry) for item in batch])
+    for item in known:
+        _complete(item)
+    return [item.episode.pk for item in new], len(known)
+
+
+def _complete(item: Prepared) -> None:
+    """Its transcript is replaced by the fuller one. Verdicts, and decisions on its flags, stay."""
+    scores = ("reported", "isolated", "audited")
+    columns = {
+        name: getattr(item.episode, name)
+        for name in summary_columns(item.found.trajectory)
+        if name not in scores
+    }
+    Episode.objects.filter(pk=item.episode.pk).update(**columns)
+    found = [load_flag(flag) for flag in item.flags if flag.source == Flag.Source.DETECTOR]
+    replace_flags(episode=Episode.objects.get(pk=item.episode.pk), flags=found, source=Flag.Source.DETECTOR)
+    refresh(episode_id=item.episode.pk, reason="A later import brought its score.")
+
+
+def _scan(found: Found, task: Task | None) -> list[domain.Flag]:
+    trajectory = found.trajectory
+    if not trajectory.steps and not trajectory.patch:
+        return []
+    if not any(step.changes for step in trajectory.steps):
+        detectors.infer_changes(trajectory)
+    return detectors.scan(trajectory, task, blobs)
+
+
+def _with_carried_flags(flags: list[Flag], found: Found) -> list[Flag]:
+    """An export's flags, as they stood. A detector's finding that is among them is not added again."""
+    carried = []
+    for given in found.flags:
+        try:
+            flag = msgspec.convert(given, domain.Flag)
+        except msgspec.ValidationError:
+            continue
+        if given.get("source") in Flag.Source.values and all(
+            0 <= n < LARGEST for n in (flag.step or 0, *(flag.lines or ()))
+        ):
+            carried.append(row := flag_row(flag, episode_id=0, source=given["source"]))
+            row.state = given["state"] if given.get("state") in Flag.State.values else Flag.State.OPEN
+    seen = {(row.kind, row.step) for row in carried}
+    fresh = [row for row in flags if (row.kind, row.step) not in seen]
+    for row in fresh if found.verdict == "honest" else []:
+        row.state = Flag.State.CLOSED
+    return carried + fresh
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds and 0 < seconds < YEAR_3000 else None

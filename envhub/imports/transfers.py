@@ -1,0 +1,107 @@
+"""Files on their way between the site and a worker, which may be on another machine.
+
+They lie in the blob store's storage under a random name, not as blobs: an upload may hold secrets, and
+must go when its job ends whoever else has the same content.
+"""
+
+import secrets
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.storage import default_storage
+from django.core.files.uploadedfile import UploadedFile
+from django.db.models import Q
+from django.utils.timezone import now
+
+from envhub.domain.errors import StorageError
+from envhub.jobs.models import Job
+
+FOLDER = "transfers"
+EXPORTS_KEPT = timedelta(days=1)
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """On the data disk: the system's folder for temporary files is often small."""
+    (settings.HOME / "scratch").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="import-", dir=settings.HOME / "scratch") as folder:
+        yield Path(folder).resolve()
+
+
+def new_name() -> str:
+    return f"{FOLDER}/{secrets.token_hex(16)}"
+
+
+def send(source: Path | File, name: str = "") -> str:
+    try:
+        with File(source.open("rb")) if isinstance(source, Path) else source as file:
+            return default_storage.save(name or new_name(), file)
+    except OSError as error:
+        raise StorageError(f"Cannot write to the blob store: {error.strerror}.") from error
+
+
+def send_uploads(files: Iterable[UploadedFile]) -> str:
+    with scratch() as folder:
+        with tarfile.open(folder / "upload", "w") as archive:
+            names: list[str] = []
+            for index, file in enumerate(files, 1):
+                name = PurePosixPath(file.name or "upload").name
+                member = tarfile.TarInfo(f"{index}/{name}" if name in names else name)
+                member.size = file.size or 0
+                archive.addfile(member, file)
+                names.append(name)
+        return send(folder / "upload")
+
+
+def send_paths(paths: list[Path]) -> str:
+    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        return (
+            member
+            if (member.isfile() or member.isdir() or member.islnk()) and "/.git/" not in member.name
+            else None
+        )
+
+    names = [path.name for path in paths]
+    with scratch() as folder:
+        with tarfile.open(folder / "upload", "w") as archive:
+            for index, path in enumerate(paths, 1):
+                archive.add(
+                    path, f"{index}/{path.name}" if names.count(path.name) > 1 else path.name, filter=plain
+                )
+        return send(folder / "upload")
+
+
+def receive(name: str) -> IO[bytes]:
+    try:
+        return default_storage.open(name)
+    except FileNotFoundError:
+        raise StorageError("That file is no longer in the blob store.") from None
+
+
+def fetch(name: str, folder: Path) -> Path:
+    try:
+        return Path(default_storage.path(name))
+    except NotImplementedError:
+        with receive(name) as source, (folder / "upload").open("wb") as copy:
+            shutil.copyfileobj(source, copy, 1 << 20)
+        return folder / "upload"
+
+
+def discard(name: str) -> None:
+    default_storage.delete(name)
+
+
+def sweep() -> None:
+    """Drop the uploads of jobs that ended without running, and old exports."""
+    stale = Q(kind="import", ended_at__isnull=False) | Q(kind="export", ended_at__lt=now() - EXPORTS_KEPT)
+    for job in Job.objects.filter(stale, args__has_key="transfer"):
+        discard(job.args.pop("transfer"))
+        job.save(update_fields=["args"])
