@@ -1,0 +1,31 @@
+"""Imports run in-process, and small files in other tools' formats."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from envhub.formats.trajectories.reading import Reading
+from envhub.imports.declaring import check_values
+from envhub.imports.importing import Import
+from envhub.imports.services import ImportRequest
+from envhub.runs.models import Run
+
+
+def import_report(*paths, values=None, **options):
+    """`options` are those of an ImportRequest."""
+    request = ImportRequest(values=check_values(values or {}), **options)
+    with tempfile.TemporaryDirectory() as scratch:
+        return Import(request).take(Reading(paths, Path(scratch), one_run=request.one_run))
+
+
+def imported(*paths, **options):
+    return [Run.objects.get(name=run["name"]) for run in import_report(*paths, **options)["runs"]]
+
+
+def save(path, value):
+    """Text as it is, a list to a .jsonl file as lines, and anything else as JSON."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(value, list) and path.suffix == ".jsonl":
+        value = "".join(json.dumps(row) + "\n" for row in value)
+    path.write_text(value if isinstance(value, str) else json.dumps(value))
+    return path
