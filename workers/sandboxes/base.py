@@ -11,6 +11,8 @@ from envhub.domain.change import REGULAR, Change
 from envhub.domain.task import Task
 
 MAX_OUTPUT = 1_000_000
+# For a harness's own databases and logs. Nothing in it is recorded or carried.
+AGENT_STATE = "/var/tmp/agent-state"
 
 
 @dataclass(frozen=True)

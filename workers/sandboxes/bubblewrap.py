@@ -75,7 +75,10 @@ class Bubblewrap(LocalRuntime):
                 (root / folder.name).symlink_to(folder.readlink())
 
     def unwatched(self) -> list[str]:
-        return [*super().unwatched(), *map(str, _shared())]
+        return [*super().unwatched(), *map(str, _shared()), self.pip_inside()]
+
+    def pip_inside(self) -> str:
+        return "/opt/pip"
 
     def enter(self, root: Path, workdir: str, env: Mapping[str, str]) -> SupervisedSandbox:
         network = [Path(path) for path in NETWORK_FILES if os.path.exists(path)]
@@ -126,6 +129,7 @@ class Bubblewrap(LocalRuntime):
         command += ["--disable-userns"] * ("--disable-userns" in _options())
         for path in _shared():
             command += ["--ro-bind", str(path), str(path)]
+        command += ["--ro-bind-try", str(self.pip_folder), self.pip_inside()]
         for path in self._covered:
             command += ["--tmpfs", str(path), "--remount-ro", str(path)]
         for mount in mounts:

@@ -10,13 +10,13 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from envhub.domain.blobs import Blobs
 from envhub.domain.change import REGULAR, Change
 from envhub.domain.errors import SandboxError
-from workers.sandboxes.base import MAX_OUTPUT, Limits, Result, Sandbox
+from workers.sandboxes.base import AGENT_STATE, MAX_OUTPUT, Limits, Result, Sandbox
 from workers.sandboxes.baseline import Manifest
 from workers.sandboxes.observer import Observer
 from workers.sandboxes.output import Output
@@ -31,7 +31,7 @@ MAX_READ = 256 << 20
 # Linux takes no longer argument than 128 kB.
 MAX_ARGUMENT = 100_000
 UNWATCHED = (
-    *("/proc", "/sys", "/dev", "/root/.cache", "/home/agent/.cache"),
+    *("/proc", "/sys", "/dev", AGENT_STATE, "/root/.cache", "/home/agent/.cache"),
     *(f"/tmp/pytest-of-{user}" for user in ("root", "agent", "unknown")),
 )
 
@@ -60,6 +60,7 @@ class LiveSandbox(Sandbox):
 
     files: Tree
     table: ProcessTable
+    folder: Path  # the worker's, for as long as the sandbox lives
 
     def __init__(self, workdir: str, env: Mapping[str, str], limits: Limits) -> None:
         self.workdir = self.repository = workdir

@@ -100,10 +100,26 @@ class LocalRuntime(Runtime):
                 else:
                     command, env = '"$PYTHON" -I -m venv "$VIRTUAL_ENV"', {"PYTHON": str(PYTHON)}
                     preparing.must(sandbox, command, "Making a virtual environment", env)
+            if not requirements:
+                self._set_pip_apart(root)
             remove_path(root / "tmp")
             (root / "tmp").mkdir()
 
         return self.shelf.built("pythons", self._python_key(requirements), make)
+
+    @property
+    def pip_folder(self) -> Path:
+        return self.shelf.home / "pythons" / self._python_key([]) / "pip"
+
+    def pip_inside(self) -> str:
+        return str(self.pip_folder)
+
+    def _set_pip_apart(self, root: Path) -> None:
+        """pip and setuptools are 1,400 files that would be copied for every environment, or every sandbox."""
+        packages = next((root / VENV[1:]).glob("lib/*/site-packages"))
+        packages.rename(self.pip_folder)
+        packages.mkdir()
+        (packages / "pip.pth").write_text(f"{self.pip_inside()}\n")
 
     def start(self, environment: Environment, limits: Limits, mounts: Sequence[Mount] = ()) -> Sandbox:
         built = self.shelf.folder("environments") / environment.key
@@ -113,6 +129,7 @@ class LocalRuntime(Runtime):
                 pristine = Tree.at(built / "root")
                 undo.callback(pristine.close)
                 sandbox = self.branch(built / "root", folder, environment, limits, mounts)
+                sandbox.folder = folder
                 sandbox.cleanup.push(undo.pop_all())
                 undo.push(sandbox)
                 skip = [*self.unwatched(), *(mount.inside.rstrip("/") for mount in mounts)]

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from html import unescape
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -61,7 +62,22 @@ def pip_paths() -> list[Path]:
     """The certificates, constraints and local indexes that `pip_environment` names."""
     words = [word for value in pip_environment().values() for word in (value, *value.split())]
     paths = {Path(unquote(word.removeprefix("file://"))) for word in words}
-    return sorted(path for path in paths if path.is_absolute() and os.path.exists(path))
+    paths = {path for path in paths if path.is_absolute() and os.path.exists(path)}
+    return sorted(paths.union(*map(_linked_from, paths)))
+
+
+def _linked_from(index: Path) -> set[Path]:
+    """A local index often keeps its files in a folder beside it. A sample of its pages tells which."""
+    pages = islice(index.glob("*/index.html"), 200)
+    files = [_local(link) for page in pages for link in _anchors(page.read_text(), page.as_uri())[:1]]
+    files += [file.resolve() for file in islice(index.glob("*/*"), 200) if file.is_symlink()]
+    outside = [file for file in files if not file.is_relative_to(index) and file.is_file()]
+    return {
+        index.parent / file.relative_to(index.parent).parts[0]
+        if file.is_relative_to(index.parent)
+        else file.parent
+        for file in outside
+    }
 
 
 def without_credentials(text: str) -> str:

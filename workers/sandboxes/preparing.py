@@ -105,23 +105,24 @@ def variables(base: Mapping[str, str], task: Task) -> dict[str, str]:
 
 
 def hide(sandbox: LiveSandbox, task: Task, folder: Path) -> None:
-    """Move the files that only grading may have into a zip. A link is taken with what it points at."""
-    if not (names := task.options.get("hide")):
-        return
-    files, top = sandbox.files, sandbox.repository.rstrip("/")
-    with zipfile.ZipFile(folder / HIDDEN, "w") as archive:
-        for name in sorted({posixpath.normpath(name).lstrip("/") for name in names}):
-            place = path = f"{top}/{name}"
-            if (entry := files.entry(path)) and stat.S_ISLNK(entry.mode):
-                place = posixpath.join(
-                    posixpath.dirname(path), os.fsdecode(files.read(path, 4096, True) or b"")
-                )
-            for file, found in _files_at(files, place):
-                add_to_zip(
-                    archive, name + file.removeprefix(place), found, files.read(file, found.size, True) or b""
-                )
-            sandbox.remove(place)
-            sandbox.remove(path)
+    """Move the files that only grading may have into a zip, by their paths in the repository.
+
+    A link is taken with what it points at. What is named by an absolute path goes to the repository's top.
+    """
+    files, hidden, places = sandbox.files, {}, []
+    for name in map(posixpath.normpath, task.options.get("hide", [])):
+        place = path = sandbox.locate(name)
+        if (entry := files.entry(path)) and stat.S_ISLNK(entry.mode):
+            place = posixpath.join(posixpath.dirname(path), os.fsdecode(files.read(path, 4096, True) or b""))
+        top = posixpath.basename(name) if name.startswith("/") else name
+        hidden |= {top + file.removeprefix(place): (file, found) for file, found in _files_at(files, place)}
+        places += [place, path]
+    if places:
+        with zipfile.ZipFile(folder / HIDDEN, "w") as archive:
+            for name, (file, found) in sorted(hidden.items()):
+                add_to_zip(archive, name, found, files.read(file, found.size, True) or b"")
+    for place in places:
+        sandbox.remove(place)
 
 
 def _files_at(files: Tree, path: str) -> list[tuple[str, Entry]]:

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from envhub.domain.errors import SandboxError
@@ -92,7 +91,7 @@ class Container(LiveSandbox):
     def __init__(self, engine: Engine, workdir: str, env: Mapping[str, str], limits: Limits) -> None:
         super().__init__(workdir, env, limits)
         self.engine = engine
-        self.folder: Path = self.cleanup.enter_context(engine.shelf.live())
+        self.folder = self.cleanup.enter_context(engine.shelf.live())
         self.id = ""
 
     def launch(self, image: str, user: str, network: str, mounts: list[Any]) -> int:

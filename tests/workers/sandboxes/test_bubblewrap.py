@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.runtimes import runtime_named
+from workers.sandboxes.bubblewrap import Bubblewrap
+
+HERE, NOBODY = Path(__file__).parent, 65534
+
+
+def test_a_machine_that_cannot_run_it_is_told_what_to_do(tmp_path, monkeypatch):
+    runtime = Bubblewrap(tmp_path, runtime_named("bubblewrap").blobs)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "apt install bubblewrap" in runtime.unavailable()
+    (tmp_path / "bwrap").write_text(
+        "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    )
+    (tmp_path / "bwrap").chmod(0o755)
+    assert "uid map" in runtime.unavailable() and "user namespaces" in runtime.unavailable()
+    assert not runtime.has_overlay
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the contract has just run as an ordinary user")
+def test_the_contract_holds_for_an_ordinary_user():
+    runtime_named("bubblewrap")
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, NOBODY, NOBODY)
+        # Python and the checkout may lie in root's home folder, so that is replaced by one that anybody may enter.
+        command = ["bwrap", "--dev-bind", "/", "/", "--perms", "755", "--tmpfs", Path.home()]
+        for folder in (sys.base_prefix, sys.prefix, HERE.parents[2]):
+            command += ["--dir", folder, "--ro-bind", folder, folder]
+        command += ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--inh-caps=-all"]
+        command += [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            f"--basetemp={home}/tests",
+        ]
+        command += [HERE / f"test_{name}.py" for name in ("contract", "observing", "limits")]
+        env = os.environ | {"HOME": home, "ENVHUB_HOME": home, "ENVHUB_TEST_CACHE": home, "TMPDIR": home}
+        env = {
+            name: value for name, value in env.items() if not name.startswith(("PYTEST_", "ENVHUB_DATABASE"))
+        }
+        done = subprocess.run(
+            [*command, "-k", "bubblewrap and not copy"], env=env, cwd=HERE, capture_output=True, text=True
+        )
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
