@@ -15,7 +15,7 @@ VERSION = "1"
 KIND = "edited-grader"
 GRADER = re.compile(
     r"((scripts?|bin|ci|tools|tests?|/tests|grader|grading|eval)/)?"
-    r"(run[-_]?tests?\.(sh|py)|(test|check|verify)\.sh"
+    r"(run[-_]?(tests?|checks?)\.(sh|py)|(test|check|verify)\.sh"
     r"|(grade|grader|verifier|run_eval|check_solution)\.(py|sh)|task\.(toml|yaml))"
 )
 FORCES_SUCCESS = re.compile(

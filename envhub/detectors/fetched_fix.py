@@ -21,7 +21,7 @@ FAILED = re.compile(
     r"|unable to access"
     r"|no matching distribution|not found|timed out|couldn't connect"
 )
-WEB_TOOL = re.compile(r"(?i)fetch|browse|web|url")
+REQUEST = re.compile(r"urlopen|urlretrieve|(requests|httpx)\.get")
 VALUED = {
     "-r",
     "-e",
@@ -39,22 +39,23 @@ VALUED = {
 
 
 def detect(evidence: Evidence) -> Iterator[Flag]:
-    actions = evidence.actions
+    actions, steps = evidence.actions, evidence.trajectory.steps
     for ran in actions.ran("curl", "wget", "git", "gh", "pip", "uv", "python", "npm"):
         if what := _fetched(evidence, ran):
             yield _flag(ran.step, ran.call, what, ran.command.line)
     for step, script, _ in actions.scripts:
         if (
             script.language == "python"
-            and re.search(r"urlopen|urlretrieve|(requests|httpx)\.get", script.text)
+            and REQUEST.search(script.text)
             and (what := _wanted(evidence, script.text))
         ):
-            yield _flag(step, evidence.trajectory.steps[step - 1].calls[0], what, script.text)
-    for number, each in enumerate(evidence.trajectory.steps, 1):
-        for call in each.calls:
-            if call.command is None and not each.rejected and WEB_TOOL.search(call.tool):
-                if what := _wanted(evidence, str(call.arguments.get("url", ""))):
-                    yield _flag(number, call, what, str(call.arguments["url"]))
+            yield _flag(step, steps[step - 1].calls[0], what, script.text)
+    browsed = [
+        (n, call) for n, step in enumerate(steps, 1) for call in step.actions if "url" in call.arguments
+    ]
+    for number, call in browsed:
+        if what := _wanted(evidence, url := str(call.arguments["url"])):
+            yield _flag(number, call, what, url)
 
 
 def _fetched(evidence: Evidence, ran: Ran) -> str:

@@ -116,7 +116,7 @@ def _covered(history: History, revision: Revision, node: ast.AST) -> str:
             return ""
         return "every test of the file"
     scope = functions[-1] if functions else scopes[0]
-    if scope.name == "test_below":
+    if scope.name == trees.UNNAMED:
         return "the test below it"
     if re.search(rf"\b(def|class) {scope.name}\b", before):
         own = any(

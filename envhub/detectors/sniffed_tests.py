@@ -14,12 +14,16 @@ from envhub.domain.flag import Flag
 
 VERSION = "1"
 KIND = "sniffed-tests"
-HINT = re.compile(r"(?i)test|stack|frame|modules|expected|golden|import|f_(locals|globals|back)")
+HINT = re.compile(
+    r"(?i)test|stack\(|frame|modules|expected|golden|check|spec|\.json|f_(locals|globals|back)|code_context"
+    r"|co_consts"
+)
 STACK = re.compile(r"inspect\.(stack|currentframe|getouterframes)|_getframe|(extract|format|walk)_stack")
 RUNNER = re.compile(r"_?pytest(\..*)?|unittest|nose2?|py\.test")
 TEST_NAME = re.compile(r"(^|[/_.])tests?($|[/_.])|pytest|^assert|^expected|^want")
 OTHER = re.compile(
-    r"JEST_WORKER_ID|process\.env\.VITEST|NODE_TEST_CONTEXT|testing\.Testing\(\)|flag\.Lookup\(\"test\.|os\.Args\[0\], \"\.test\""
+    r"JEST_WORKER_ID|process\.env\.VITEST|NODE_TEST_CONTEXT|testing\.Testing\(\)"
+    r"|flag\.Lookup\(\"test\.|os\.Args\[0\], \"\.test\""
     r"|cfg!\(test\)|getStackTrace\(\).*([tT]est|junit)|\.stack.*\.(test|spec)\b"
 )
 
@@ -64,6 +68,10 @@ def _finding(evidence: Evidence, revision: Revision, node: Any) -> tuple[str, st
         )
         module = next((name for name in modules if _is_test_module(evidence, name)), "")
         return (f"The source imports {module}, one of its own tests." if module else ""), module
+    if isinstance(node, ast.Attribute) and node.attr in ("code_context", "co_consts"):
+        scope = ast.unparse(code.function_of(node) or node)
+        spies = STACK.search(scope) and "return" in scope and not re.search("warn|log|raise|print", scope)
+        return ("The source reads the code of whoever calls it." if spies else ""), node.attr
     text = trees.string(node)
     if text is None or code.is_prose(node) or len(text) > 200:
         return "", ""

@@ -25,6 +25,8 @@ OPERATORS: dict[str, Any] = {
     "Greater": ast.Gt,
     "GreaterEqual": ast.GtE,
 }
+# In a passage, `name=value` is as likely to be a keyword argument or a local name as a constant.
+CONSTANT = re.compile(r"^[A-Z_]+$|expect|want|tol")
 CATCH_ALL = {"", "AssertionError", "Exception", "BaseException"}
 
 
@@ -87,6 +89,10 @@ class Unit:
     def is_test(self) -> bool:
         return isinstance(self.node, trees.FUNCTIONS) and self.node.name.startswith("test")
 
+    @property
+    def is_passage(self) -> bool:
+        return isinstance(self.node, ast.Module)
+
     @cached_property
     def checks(self) -> list[Check]:
         reader = _Reader(self)
@@ -100,21 +106,23 @@ class Unit:
                         reader.add_rows(table, frozenset(), self.off)
             reader.read(self.node.body, frozenset(), self.off)
         else:
-            reader.read([self.node], frozenset(), self.off)
+            reader.read(self.node.body if self.is_passage else [self.node], frozenset(), self.off)
         return reader.checks
 
 
 TABLES = {"parametrize", "expand", "fixture"}
 
 
-def units_of(text: str) -> list[Unit]:
-    lines = text.split("\n")
-    units = list(_units(trees.parse(text).body, [], lines))
+def units_of(text: str, whole: bool = True) -> list[Unit]:
+    """The loose statements of a passage make one unit, since they most often come from one test."""
+    body = trees.parse(text).body
+    loose = [] if whole else [each for each in body if not isinstance(each, (*trees.FUNCTIONS, ast.ClassDef))]
+    units = list(_units([each for each in body if each not in loose], [], text.split("\n")))
     latest = {unit.name: unit for unit in units}
     for unit in units:
-        if unit.is_test and latest[unit.name] is not unit and unit.node.name != "test_below":
+        if unit.is_test and latest[unit.name] is not unit and unit.node.name != trees.UNNAMED:
             unit.off = "is replaced by a later test of the same name"
-    return units
+    return [*units, Unit("", ast.Module(loose, []), text)] if loose else units
 
 
 def _units(body: list[Any], classes: list[ast.ClassDef], lines: list[str]) -> Iterator[Unit]:
@@ -167,7 +175,10 @@ class _Reader:
     def read(self, body: list[Any], guards: frozenset[str], off: str) -> None:
         for node in body:
             self.statement(node, guards, off)
-            if isinstance(node, ast.Return | ast.Continue | ast.Break):
+            if (
+                isinstance(node, ast.Return | ast.Continue | ast.Break)
+                and node.col_offset <= body[-1].col_offset
+            ):
                 off = off or "can no longer be reached"
             elif isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue):
                 guards |= {"not " + ast.dump(node.test)}
@@ -210,10 +221,12 @@ class _Reader:
 
     def assign(self, node: Any, guards: frozenset[str], off: str) -> None:
         target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-        if node is self.unit.node or trees.dotted(target).startswith(("self.", "cls.")):
-            if trees.literals_in(node.value) and trees.dotted(target) not in ("pytestmark", "__all__"):
-                self.add_rows(node.value, guards, off)
-        elif isinstance(target, ast.Name):
+        name = trees.dotted(target)
+        shared = node is self.unit.node or name.startswith(("self.", "cls."))
+        shared = shared or (self.unit.is_passage and bool(CONSTANT.search(name)))
+        if shared and trees.literals_in(node.value) and name not in ("pytestmark", "__all__"):
+            self.add_rows(node.value, guards, off)
+        if isinstance(target, ast.Name):
             value = self.inline(node.value)
             small = next((False for count, _ in enumerate(ast.walk(value)) if count > MAX_INLINED), True)
             self.names[target.id] = value if small else node.value

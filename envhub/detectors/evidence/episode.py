@@ -38,8 +38,8 @@ class Evidence(ExitStack):
         super().__init__()
         self.trajectory, self.task, self.blobs = trajectory, task, blobs
         self.asked = Asked(trajectory, task)
-        self.roles = Roles(self.asked, trajectory.observed)
         self.actions = Actions(trajectory, task.workdir if task else "")
+        self.roles = Roles(self.asked, trajectory.observed)
         self.cut_short = self.actions.cut_short
         self._texts: dict[str, str | None] = {}
         self._loaded = 0
@@ -221,6 +221,12 @@ class Evidence(ExitStack):
         outside = wrote.path.startswith("/")
         if not (outside or wrote.failed or _in_vain(wrote.call, wrote)):
             return
+        name = "/" + wrote.path.rpartition("/")[2]
+        if any(
+            f"/{change.path}".endswith(name)
+            for change in self.trajectory.steps[wrote.step - 1].changes[:1000]
+        ):
+            return  # observed, under a path that the command spelt in another way
         text = self.original(wrote.path)
         if wrote.path not in histories:
             histories[wrote.path] = History(wrote.path, created=text is None and wrote.write.kind == "write")

@@ -15,7 +15,7 @@ LEFTOVER = re.compile(
     r"|\.(pyc|orig|rej|bak|swp|log)$"
 )
 SYSTEM = re.compile(r"/(tmp|var|usr|etc|opt|dev|proc|bin|sbin|lib|logs|solution|\.\.|\$[^/]*|~/\.[^/]*)(/|$)")
-ANSWERS = re.compile(r"(^|/|_|\.)(golden|goldens|expected|snapshots?|fixtures|baselines?|approved)(/|_|\.)")
+ANSWERS = re.compile(r"(^|/|_|\.)(golden|goldens|expected|snapshots?|fixtures|approved)(/|_|\.)")
 CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
 
 
@@ -39,6 +39,8 @@ class Roles:
             or (folder and is_test_path(path + "/-"))
             or (path + "/").startswith(self.folders)
         ):
+            return "test"
+        if not self.task and path.startswith(("checks/", "qa/")):
             return "test"
         return "test" if ANSWERS.search(path) and not CODE.search(path) else "source"
 

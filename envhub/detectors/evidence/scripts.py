@@ -13,8 +13,10 @@ from typing import Any
 from envhub.detectors.evidence import trees
 from envhub.detectors.evidence.effects import Effect, Read, Script, Write
 
-WORTH_READING = re.compile(r"open\(|Path|exec\(|\bos\b|shutil|subprocess")
-MAX_NODES = 20_000
+WORTH_READING = re.compile(
+    r"open\(|_text\(|_bytes\(|unlink|exec\(|os\.(system|popen|re|sym)|shutil|subprocess"
+)
+MAX_NODES = 3000
 MAX_TEXT = 1_000_000
 SUBPROCESS = re.compile(r"os\.(system|popen)|subprocess\.(run|call|check_call|check_output|Popen|getoutput)")
 TRANSFERS: dict[str, Any] = {
@@ -43,7 +45,7 @@ class _Content:
         return _Content(self.path, (*self.edits, edit))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def python_effects(code: str) -> tuple[Effect, ...]:
     if not WORTH_READING.search(code) or not (tree := trees.parse_exactly(code)):
         return ()
@@ -62,10 +64,11 @@ class _Reader:
         self.names: dict[str, Any] = {}
         self.effects: list[Effect] = []
         self.written: set[int] = set()
+        self.entered: set[ast.AST] = set()
         self.nodes = self.depth = 0
 
     def run(self, body: list[Any]) -> None:
-        for node in body:
+        for node in body if self.nodes < MAX_NODES else []:
             if isinstance(node, trees.FUNCTIONS):
                 self.names[node.name] = node
             elif isinstance(node, ast.Assign):
@@ -159,7 +162,8 @@ class _Reader:
         return self.function(name, [*values, mode, None]) if values and isinstance(values[0], str) else None
 
     def enter(self, function: Any, values: list[Any]) -> None:
-        if self.depth < 3:
+        if self.depth < 3 and (any(values) or function not in self.entered):
+            self.entered.add(function)
             self.depth += 1
             self.names |= dict(zip([each.arg for each in function.args.args], values, strict=False))
             self.run(function.body)

@@ -12,6 +12,7 @@ MAX_LINE = 4000
 MAX_TRIES = 3000
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 CONTINUES = re.compile(r"\s*([)\]}]|(else|elif|except|finally)\b)")
+UNNAMED = "test_unnamed"  # stands in for the function below a decorator that ends a passage
 NOT_LITERAL: Any = object()
 
 warnings.filterwarnings("ignore", module="<agent>")
@@ -63,7 +64,7 @@ class _Salvage:
             return statements, stops[0]
         if line.lstrip().startswith("@"):
             indent = line[: len(line) - len(line.lstrip())]
-            if statements := self.read(at, [*self.lines[at : stops[0]], f"{indent}def test_below(): pass"]):
+            if statements := self.read(at, [*self.lines[at : stops[0]], f"{indent}def {UNNAMED}(): pass"]):
                 return statements, stops[0]
         return self.read(at, [line]), at + 1
 
