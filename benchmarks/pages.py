@@ -12,6 +12,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ REQUESTS, LOADS = 40, 5
 # Resolves with the milliseconds from the key press to the frame that shows the next step.
 TIME_A_MOVE = """(key) => new Promise((resolve) => {
   const pane = document.getElementById("pane"), before = pane.dataset.step, began = performance.now();
-  const look = () => pane.dataset.step === before ? requestAnimationFrame(look) : resolve(performance.now() - began);
+  const look = () =>
+    pane.dataset.step === before ? requestAnimationFrame(look) : resolve(performance.now() - began);
   pane.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
   requestAnimationFrame(look);
 })"""
@@ -147,7 +149,7 @@ def in_browser(home: Path, run: str, long: str, size: int) -> None:
         }
         for name, phrase in searches.items():
             content = ".empty" if name.startswith("absent") else ".matches"
-            report(f"search, {name}", 1000, lambda url=f"{run}?q={phrase}", c=content: load(url, c))  # type: ignore[misc]
+            report(f"search, {name}", 1000, partial(load, f"{run}?q={phrase}", content))
 
 
 def report(name: str, target: int, once: Callable[[], float]) -> None:

@@ -23,7 +23,7 @@ ATTEMPTS, BATCH = 4, 500
 
 _random = random.Random(0)
 LINES = [
-    f"    {_random.choice(WORDS)}_{at} = {_random.choice(WORDS)}({_random.choice(WORDS)}, {_random.randrange(999)})"
+    "    {}_{at} = {}({}, {})".format(*_random.choices(WORDS, k=3), _random.randrange(999), at=at)
     for at in range(3000)
 ]
 

@@ -76,6 +76,11 @@ export class Finder {
       const fold = range.startContainer.parentElement.closest("details");
       if (fold) fold.open = true;
     }
+    const here = this.list.querySelector(`[data-step="${this.page.current()}"]`);
+    if (here && document.activeElement !== this.input && !ranges.length && this.page.pane.querySelector(".rest")) {
+      this.page.pane.querySelector(".rest").focus();
+      this.page.say("The match is in the part that is left out here. Enter opens it.");
+    }
     if (!scroll || !ranges.length) return;
     const [match, pane] = [ranges[0].getBoundingClientRect(), this.page.pane.getBoundingClientRect()];
     if (match.bottom > pane.bottom || match.top < pane.top) this.page.pane.scrollBy(0, match.top - pane.top - pane.height / 3);

@@ -37,7 +37,7 @@ function paneAt(number) {
 
 function go(changes, { replace = false, scrolled = false } = {}) {
   const params = query();
-  for (const [name, value] of Object.steplist({ step, tab, ...changes })) {
+  for (const [name, value] of Object.entries({ step, tab, ...changes })) {
     if (value === null || (name === "tab" && value === "step" && count)) params.delete(name);
     else params.set(name, value);
   }
@@ -101,7 +101,7 @@ function drawPosition() {
 
 function withQuery(address, changes) {
   const url = new URL(address);
-  for (const [name, value] of Object.steplist(changes)) value === null ? url.searchParams.delete(name) : url.searchParams.set(name, value);
+  for (const [name, value] of Object.entries(changes)) value === null ? url.searchParams.delete(name) : url.searchParams.set(name, value);
   return url;
 }
 

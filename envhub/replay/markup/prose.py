@@ -14,11 +14,15 @@ def prose_html(text: str, whole: str = "") -> str:
     text, link = clipped(without_codes(text).replace("\r\n", "\n"), whole)
     if len(text) <= LONGEST_MARKDOWN:
         tokens = _parser().parse(visible(text))
-        # The parser drops whatever is nested more deeply than it allows.
-        if all(token.level < _parser().options["maxNesting"] - 2 for token in tokens):
+        # The parser drops some text, such as deep nesting and a table's extra cells. Then it is not used.
+        if sum(_letters(token.content + token.info) for token in tokens) >= _letters(text):
             html = _parser().renderer.render(tokens, _parser().options, {})
             return f'<div class="markdown">{html}</div>{link}'
     return f'<div class="prose">{escaped(text)}</div>{link}'
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalpha, text))
 
 
 @cache
@@ -37,8 +41,8 @@ def _parser() -> Any:
 
 
 def _fence(renderer: Any, tokens: Any, index: int, *_: Any) -> str:
-    language, _space, rest = tokens[index].info.strip().partition(" ")
-    caption = f'<p class="muted">{escaped(tokens[index].info)}</p>' if rest else ""
+    language = tokens[index].info.strip()
+    caption = language and f'<p class="language">{escaped(language)}</p>'
     return caption + code_html(tokens[index].content, "bash" if "bash" in language else language)
 
 
