@@ -26,6 +26,10 @@ class TaskFilters(Schema):
     limit: int = Field(100, ge=1, le=1000)
 
 
+class Chosen(Schema):
+    task: list[str] = Field([], description="Ids; all tasks if there are none")
+
+
 class Generation(Schema):
     name: str
     source: str = Field(description="pypi:NAME==VERSION or a git URL")
@@ -86,8 +90,6 @@ def get_task(request: HttpRequest, reference: str, task_id: str) -> dict[str, An
 
 
 @router.get("/tasksets/{reference}/harbor")
-def export_taskset(
-    request: HttpRequest, reference: str, task: Query[list[str]] = []
-) -> StreamingHttpResponse:  # noqa: B006
+def export_taskset(request: HttpRequest, reference: str, chosen: Query[Chosen]) -> StreamingHttpResponse:
     """Harbor task folders, as a .tar.gz."""
-    return download(Export(version_or_404(reference), task))
+    return download(Export(version_or_404(reference), chosen.task))

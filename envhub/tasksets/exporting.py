@@ -51,11 +51,7 @@ class Export:
         with scratch_folder() as scratch, tarfile.open(fileobj=buffer, mode="w|gz") as tar:
             for task in self._tasks():
                 folder = self._write(task, Path(scratch))
-                tar.add(
-                    folder,
-                    f"{top}/{folder.name}",
-                    filter=lambda info: info.replace(uid=0, gid=0, uname="", gname=""),
-                )
+                tar.add(folder, f"{top}/{folder.name}", filter=_without_owner)
                 shutil.rmtree(folder)
                 yield _drained(buffer)
             if self.left_out:
@@ -80,6 +76,12 @@ class Export:
         write_task(task, folder, blobs, taskset=self.version.taskset.name, base_image=self.base_image)
         self.written += 1
         return folder
+
+
+def _without_owner(info: tarfile.TarInfo) -> tarfile.TarInfo:
+    info.uid = info.gid = 0
+    info.uname = info.gname = ""
+    return info
 
 
 def _drained(buffer: io.BytesIO) -> bytes:

@@ -27,7 +27,7 @@ def find_tasks(
     offset: int = 0,
     limit: int = 50,
 ) -> Found:
-    """A task matches if `query` is part of its id, or if its id, repository and statement have all its words."""
+    """`query` matches part of an id, or whole words of a task's id, repository and statement."""
     tasks = version.tasks.order_by("pk")
     if split:
         tasks = tasks.filter(split=storable(split))

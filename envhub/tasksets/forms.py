@@ -22,7 +22,7 @@ class NamedForm(forms.Form):
 
 class UploadForm(NamedForm):
     file = forms.FileField(
-        help_text="Rows as JSON Lines, JSON, CSV or Parquet. Or a zip or tar: rows with their sources, or task folders."
+        help_text="JSON Lines, JSON, CSV or Parquet; or a zip or tar of rows and sources, or of task folders."
     )
     field_order = ["file", "name"]
 

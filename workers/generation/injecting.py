@@ -30,7 +30,8 @@ INSTALLED = """
 import hashlib, json, os, sys
 names, here = set(sys.argv[1:]), os.getcwd() + "/"
 roots = [root for root in sys.path if "-packages" in root and not root.startswith(here)]
-paths = [os.path.join(at, name) for root in roots for at, _, files in os.walk(root) for name in names & set(files)]
+folders = [folder for root in roots for folder in os.walk(root)]
+paths = [os.path.join(at, name) for at, _, files in folders for name in names & set(files)]
 print(json.dumps([hashlib.sha256(open(path, "rb").read()).hexdigest() for path in paths]))
 """
 
@@ -139,8 +140,8 @@ def _passing_tests(shop: Workshop, bench: Bench) -> tuple[set[str], float]:
     passing = set.intersection(*(trial.passed for trial in trials))
     if len(passing) < 2:
         raise BadInput(
-            f"The test command must report at least two passing tests by name, and the {bench.task.log_parser} "
-            f"parser found {len(passing)}. Its output ends:\n{trials[0].log[-1500:]}"
+            f"The test command must report at least two passing tests by name, and the "
+            f"{bench.task.log_parser} parser found {len(passing)}. Its output ends:\n{trials[0].log[-1500:]}"
         )
     if failed := {test for trial in trials for test in _failing(trial, set(trial.statuses))}:
         shop.notes.append(

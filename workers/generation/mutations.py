@@ -112,8 +112,8 @@ class Mutation:
     def apply(self) -> str | None:
         """The changed file, or None if it is no longer Python or means the same."""
         changed = self.module.deep_replace(self.node, self.replacement).code
-        meaning = _meaning(changed)
-        return changed if meaning and meaning != _meaning(self.module.code) else None
+        before, after = parsed(self.module.code), parsed(changed)
+        return changed if before and after and ast.dump(before) != ast.dump(after) else None
 
 
 def mutations_of(text: str) -> list[Mutation]:
@@ -143,9 +143,9 @@ def _nodes_in_functions(node: cst.CSTNode, owner: str, inside: bool) -> Iterator
             yield from _nodes_in_functions(child, owner, inside)
 
 
-def _meaning(code: str) -> str | None:
+def parsed(code: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.dump(ast.parse(code))
+            return ast.parse(code)
     except (SyntaxError, ValueError):
         return None

@@ -7,21 +7,20 @@ import ast
 import re
 import textwrap
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envhub.domain.patches import split
 from envhub.domain.task import Task
 from envhub.formats.logs.base import without_colour
+from workers.generation.mutations import parsed
 
 MOST_EXAMPLES, MOST_NAMED, LONGEST_EXAMPLE = 3, 10, 40
 TELLING = 12  # a shorter line of a fix, such as "else:", gives nothing away
 HEADING = re.compile(
-    r"^(?:_+ (?:ERROR at \w+ of )?(?!_ )(.+?) _+|(?:FAIL|ERROR): (\w+) \(.*|={3,} .+ =+)$", re.MULTILINE
+    r"^(?:_+ (?:ERROR at \w+ of )?(?!_ )(.+?) _+|(?:FAIL|ERROR): (\w+) \(.*|={3,} .+ =+)$", re.M
 )
-MARKED_LINE = re.compile(r'^> +(.+)$|^ +File ".+", line \d+, in \w+\n +(.+)$', re.MULTILINE)
-RAISED = re.compile(
-    r"^(?:E +)?((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Iteration|Warning))(?::|$)", re.MULTILINE
-)
+MARKED_LINE = re.compile(r'^> +(.+)$|^ +File ".+", line \d+, in \w+\n +(.+)$', re.M)
+RAISED = re.compile(r"^(?:E +)?((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Iteration|Warning))(?::|$)", re.M)
 PROMPT = """\
 Write a bug report for the project {project}, as a user of it would, from the evidence below. Give a one-line \
 title, a short example, what should happen and what happens instead. Describe behaviour only: do not guess at \
@@ -58,7 +57,7 @@ def evidence_of(task: Task, log: str, texts: Mapping[str, str]) -> list[Example]
             examples[code] = Example(
                 code, next((line for line in lines if line in code), ""), errors[-1] if errors else ""
             )
-    safe = [example for example in examples.values() if not gives_away(example.code, task)]
+    safe = [_up_to_failure(example) for example in examples.values() if not gives_away(example.code, task)]
     return sorted(safe, key=lambda example: len(example.code))[:MOST_EXAMPLES]
 
 
@@ -93,6 +92,15 @@ def gives_away(text: str, task: Task) -> bool:
     squeezed = "".join(text.split())
     added = ("".join(line.split()) for file in split(task.patch) for line in file.added)
     return any(len(line) >= TELLING and line in squeezed for line in added)
+
+
+def _up_to_failure(example: Example) -> Example:
+    """What a test would have done afterwards is only noise, if it can be cut without breaking the code."""
+    if example.line and example.code.count(example.line) == 1:
+        code = example.code.partition(example.line)[0] + example.line
+        if parsed(code):
+            return replace(example, code=code)
+    return example
 
 
 def _subject(task: Task) -> str:
@@ -138,9 +146,7 @@ def _body(test: str, texts: Mapping[str, str]) -> str:
 
 
 def _find(text: str, name: str, test: str) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
-    try:
-        module = ast.parse(text)
-    except (SyntaxError, ValueError):
+    if (module := parsed(text)) is None:
         return None
     words = re.findall(r"\w+", test.partition("[")[0])
     classes = [node for node in ast.walk(module) if isinstance(node, ast.ClassDef) and node.name in words]

@@ -12,6 +12,7 @@ from envhub.formats.tasksets.fields import Fields
 from envhub.formats.tasksets.files import MAX_SETTINGS, Files
 
 TEST_SECONDS = 600.0
+OFFLINE = "services:\n  main:\n    network_mode: none\n"
 CANARY_LINES = re.compile(r"\A(?:[ \t]*(?:<!--|#)(?=.*canary).*\n)+\s*", re.IGNORECASE)
 WITH_DEFAULT = re.compile(r"\$\{\w+:-(.*)\}")
 ABOUT_GIT = re.compile(r"\b(git|commits?|branch(es)?|checked out|stash)\b", re.IGNORECASE)
@@ -46,7 +47,8 @@ def read_folder(folder: Path, files: Files) -> Task:
         raise BadInput("instruction.md is missing or empty")
     task.options = {key: value for key, value in _options(config).items() if value}
     _add_folders(task, folder, files)
-    _add_lacks(task, folder, config)
+    _add_compose(task, folder, files)
+    _add_lacks(task, config)
     keep_history_if_asked_about(task, files.text(folder / "solution/solve.sh"))
     return task
 
@@ -148,11 +150,19 @@ def _add_folders(task: Task, folder: Path, files: Files) -> None:
         task.test_cmd = "bash /tests/test.sh"
 
 
-def _add_lacks(task: Task, folder: Path, config: Fields) -> None:
+def _add_compose(task: Task, folder: Path, files: Files) -> None:
+    """A Compose file that only turns the network off asks for nothing that we lack."""
+    for path in (folder / "environment").glob("docker-compose.y*ml"):
+        if files.text(path, MAX_SETTINGS).split() == OFFLINE.split():
+            task.options = {key: value for key, value in task.options.items() if not key.endswith("network")}
+        else:
+            add_lack(task, "support for Docker Compose")
+
+
+def _add_lacks(task: Task, config: Fields) -> None:
     environment = config.table("environment")
     unsupported = {
         "several steps": config.get("steps"),
-        "Docker Compose": any((folder / "environment").glob("docker-compose.y*ml")),
         "GPUs or TPUs": environment.get("gpus") or environment.get("tpu"),
         "MCP servers": environment.get("mcp_servers"),
         "a health check": environment.get("healthcheck"),

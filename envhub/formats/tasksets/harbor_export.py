@@ -15,6 +15,7 @@ from envhub.domain.patches import touched_paths
 from envhub.domain.task import Task
 from envhub.formats import logs
 from envhub.formats.archives import extract
+from envhub.formats.tasksets.harbor import OFFLINE
 
 BASE_IMAGE = "python:3.11-slim"
 WORKDIR = "/workspace"
@@ -61,7 +62,9 @@ def write_task(task: Task, folder: Path, blobs: Blobs, *, taskset: str, base_ima
 
 def _config(task: Task, name: str) -> dict[str, Any]:
     option = task.options.get
-    network, verifier_network = (option(key, "no-network") for key in ("network", "verifier_network"))
+    # A task of rows is kept off the network by its Compose file instead.
+    unless_given = "no-network" if task.rule == "reward-file" else None
+    network, verifier_network = (option(key, unless_given) for key in ("network", "verifier_network"))
     verifier_image = option("verifier_image")
     return {
         "schema_version": "1.4",
@@ -119,6 +122,8 @@ def _write_environment(task: Task, folder: Path, blobs: Blobs, base_image: str) 
             _write(setup / name, text if text.endswith("\n") else text + "\n")
     _copy_script("prepare.sh", setup)
     _write(folder / "Dockerfile", _dockerfile(task, blobs, base_image))
+    # Harbor's own no-network mode refuses to start on a kernel without its packet filter. This works on any.
+    _write(folder / "docker-compose.yaml", OFFLINE)
 
 
 def _dockerfile(task: Task, blobs: Blobs, base_image: str) -> str:
