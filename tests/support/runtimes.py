@@ -2,6 +2,8 @@
 
 import io
 import os
+import shutil
+import subprocess
 import tarfile
 import tempfile
 from functools import cache
@@ -68,3 +70,14 @@ def tar_of(files):
 
 def source_of(files, blobs):
     return Source("archive", blobs.put(tar_of(files)))
+
+
+def compose_variables(folder):
+    """What makes `docker compose` work where Compose is on the path but is no plug-in of the docker command."""
+    if subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:
+        return {}
+    (plugins := folder / "docker/cli-plugins").mkdir(parents=True)
+    (plugins / "docker-compose").symlink_to(
+        shutil.which("docker-compose") or missing("Compose is not installed")
+    )
+    return {"DOCKER_CONFIG": str(plugins.parent), "DOCKER_BUILDKIT": "0"}
