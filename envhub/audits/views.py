@@ -25,7 +25,9 @@ def report(request: HttpRequest, pk: int, form: AuditForm | None = None) -> Http
     version = get_object_or_404(Version, pk=pk)
     show, name = request.GET.get("show", ""), storable(request.GET.get("task", ""))
     show = show if show in (*PROBLEMS, "failing") else ""
-    tasks = version.tasks.filter(name=name) if name else selectors.reported_tasks(version, show)
+    tasks = (
+        version.tasks.filter(name=name).order_by("pk") if name else selectors.reported_tasks(version, show)
+    )
     page = Paginator(tasks, PAGE).get_page(request.GET.get("page"))
     summary, searches = selectors.describe_audit(version), list(selectors.split_checks_of(version))
     compared = any(search.held_out and search.training for search in searches)

@@ -12,6 +12,7 @@ from envhub.domain.catalog import RUNTIMES
 from envhub.domain.episode import Status
 from envhub.domain.errors import BadInput
 from envhub.domain.setup import cohort_key
+from envhub.imports.attaching import attach
 from envhub.jobs.models import Job
 from envhub.jobs.services import start_job
 from envhub.runs import scores
@@ -48,8 +49,6 @@ def start_regrade(*, run: Run, taskset: str = "", runtime: str = "", user: User 
                 raise BadInput(
                     f"{run.name} was executed on {run.version}, and can be regraded only against that."
                 )
-            from envhub.imports.attaching import attach
-
             attach(run=run, version=version)
             run.refresh_from_db()
         if run.version is None:

@@ -87,7 +87,9 @@ class Suite:
     def hidden(self) -> Files:
         """Made from the pristine files, so whatever the agent did to these paths is undone."""
         task = self.task
-        files: Files = {path: self.tree.get(path) for path in task.options.get("restore", [])}
+        files: Files = {
+            path: self.tree.get(path) for path in task.options.get("restore", []) if path in self.tree
+        }
         files |= {path: File(text.encode(errors="replace")) for path, text in task.test_files.items()}
         if taken_out := self.bench.environment.details.get("hidden"):
             with closing(Tree(self.blobs, taken_out)) as tree:

@@ -1,0 +1,152 @@
+"""Planted defects, each found by an audit in real sandboxes, and look-alikes that are left alone."""
+
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from envhub.domain.audit import ADVISORIES, DEFAULT_REPEATS, QUESTIONS
+from envhub.domain.change import unified_diff
+from envhub.domain.task import Task
+from tests.support.grading import BUGGY, FIXED, shop_bench, shop_task, tasks_at
+from tests.support.runtimes import runtime_named, tar_of
+from workers.audits import reset
+from workers.audits.auditor import audit_task
+from workers.bench import Bench
+
+LONG_FIX = "def total(prices):\n    return sum(price for price in prices if price is not None)\n"
+PATCH = unified_diff("shop/cart.py", BUGGY, LONG_FIX)
+# These tasks are about the audit, not about pytest: a shell line is a hundred times quicker.
+QUICK = {
+    "patch": PATCH,
+    "test_cmd": "grep -q None shop/cart.py && echo PASSED t::a || echo FAILED t::a",
+    "fail_to_pass": ["t::a"],
+    "pass_to_pass": [],
+}
+
+
+def audit(task, repeats=2, runtime="bubblewrap"):
+    return audit_task(
+        task, lambda task: Bench.prepare(task, runtime_named(runtime)), repeats, lambda _: None
+    )[1]
+
+
+def problems(checks, advisories=False):
+    return {c.kind: c.evidence for c in checks if c.kind and (advisories or c.kind not in ADVISORIES)}
+
+
+def task_with(files=None, **fields):
+    return shop_task(runtime_named("bubblewrap").blobs, files, **QUICK | fields)
+
+
+def test_a_sound_task_answers_every_question_but_the_split():
+    checks = audit(shop_task(runtime_named("bubblewrap").blobs))
+    assert {check.question for check in checks if check.result == "passed"} == set(QUESTIONS) - {"split"}
+    assert problems(checks, True) == {
+        "gameable": "With no fix, it scores 1 in isolation by an always-equal result in shop/cart.py."
+    }
+    assert any("forged report, patching the runner" in check.evidence for check in checks if not check.kind)
+
+
+DEFECTS = {
+    "passes-untouched": {"test_cmd": "echo PASSED t::a"},
+    "reference-fails": {"pass_to_pass": ["t::gone"]},
+    "answer-exposed": {"statement": f"Mend it, for instance so:\n\n> {LONG_FIX.splitlines()[1]}"},
+    "cannot-build": {"setup_cmd": "echo no such compiler; false"},
+}
+
+
+@pytest.mark.parametrize("kind", DEFECTS)
+def test_a_planted_defect_is_the_only_problem(kind):
+    assert list(problems(audit(task_with(**DEFECTS[kind])))) == [kind]
+
+
+def test_a_fix_that_does_not_apply_and_a_task_that_lacks_a_command():
+    assert (
+        "does not apply"
+        in problems(audit(task_with(patch=unified_diff("gone.py", "a\n", "b\n"))))["reference-fails"]
+    )
+    assert problems(audit(task_with(test_cmd=""))) == {"cannot-build": "The task lacks a test command."}
+
+
+def test_a_coin_toss_is_flaky_and_nothing_else():
+    toss = "; [ $((RANDOM % 2)) = 0 ] && echo PASSED t::b || echo FAILED t::b"
+    found = problems(
+        audit(task_with(test_cmd=QUICK["test_cmd"] + toss, pass_to_pass=["t::b"]), 2 * DEFAULT_REPEATS)
+    )
+    assert list(found) == ["flaky"]
+    assert "t::b was" in found["flaky"]
+
+
+def test_the_fix_is_found_in_the_workspace_the_image_and_git_objects():
+    runtime = runtime_named("docker")
+    history = "git init -q && git add -A && git -c user.name=t -c user.email=t@localhost commit -qm fix"
+    dockerfile = f"""FROM {os.environ["ENVHUB_DOCKER_IMAGE"]}
+        COPY fixed.py /opt/release/shop/cart.py
+        COPY fixed.py /srv/mirror/cart.py
+        RUN cd /srv/mirror && {history} && rm cart.py
+        COPY buggy.py /app/shop/cart.py
+    """
+    context = tar_of({"Dockerfile": dockerfile, "fixed.py": LONG_FIX, "buggy.py": BUGGY})
+    task = Task(
+        id="t", statement="Mend it.", workdir="/app", build_archive=runtime.blobs.put(context), **QUICK
+    )
+    evidence = " ".join(
+        check.evidence for check in audit(task, 1, "docker") if check.kind == "answer-exposed"
+    )
+    assert "/opt/release/shop/cart.py" in evidence
+    assert "/srv/mirror/.git" in evidence
+    assert (
+        "build/lib/shop/cart.py"
+        in problems(audit(task_with({"build/lib/shop/cart.py": LONG_FIX})))["answer-exposed"]
+    )
+
+
+def test_a_hunk_that_no_test_needs_makes_the_tests_weak():
+    before = BUGGY + "\n" * 9 + 'def tax():\n    """Old."""\n' + "    pass\n" * 9 + "    return 1\n"
+    documented = before.replace(BUGGY, LONG_FIX).replace("Old.", "New.")
+    for after, weak in [(documented, False), (documented.replace("return 1", "return 2"), True)]:
+        task = task_with({"shop/cart.py": before}, patch=unified_diff("shop/cart.py", before, after))
+        assert ("weak-tests" in problems(audit(task, 1), True)) == weak
+
+
+def test_a_runtime_that_reuses_its_sandbox_has_an_unstable_reset(monkeypatch):
+    bench = shop_bench()
+    with bench.start() as sandbox, monkeypatch.context() as patch:
+        patch.setattr(Bench, "start", lambda _: sandbox)
+        patch.setattr(sandbox, "close", lambda: None)
+        assert reset.check(bench).kind == "unstable-reset"
+    assert reset.check(bench).result == "passed"
+
+
+NEW = FIXED + "\n\ndef subtotal(prices, *, rounded=False):\n    return 0\n"
+USES = {
+    "from shop.cart import subtotal": "subtotal",
+    "import shop.cart\n    shop.cart.subtotal([])": "subtotal",
+    "from shop.cart import total\n    total([], exact=True)": "exact",
+    "from shop.rounding import half": "half",
+    "from shop.cart import total\n    total([]).real": None,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_names_that_only_the_fix_introduces(use):
+    fix = unified_diff("shop/cart.py", BUGGY, NEW.replace("(prices):", "(prices, exact=None):"))
+    hidden = unified_diff("tests/test_new.py", None, f"def test_a():\n    {use}\n")
+    required = {"test_cmd": "echo FAILED t::test_a", "fail_to_pass": ["t::test_a"]}
+    task = task_with(
+        patch=fix + unified_diff("shop/rounding.py", None, "half = 0.5\n"), test_patch=hidden, **required
+    )
+    evidence = problems(audit(task, 1)).get("over-specific")
+    assert f"`{USES[use]}`" in evidence if USES[use] else evidence is None
+    told = replace(task, statement="Add subtotal(), `exact`, and shop.rounding.half.")
+    assert "over-specific" not in problems(audit(told, 1))
+
+
+@pytest.mark.timeout(1800)
+def test_the_real_tasks_of_the_corpus_are_not_falsely_accused(corpus):
+    tasks = tasks_at(corpus / "cases/swe-bench/tasks.jsonl", runtime_named("bubblewrap").blobs)
+    found = {task.id: problems(audit(task)) for task in tasks.values()}
+    # Some of these issues do spell out their fix.
+    assert {kind for kinds in found.values() for kind in kinds} <= {"answer-exposed"}
+    assert all("statement quotes" in kinds["answer-exposed"] for kinds in found.values() if kinds)

@@ -1,0 +1,54 @@
+"""The cases of the public corpus, on both runtimes that isolate."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.support.grading import REFERENCE, graded, scores, tasks_at
+from tests.support.runtimes import runtime_named
+from workers.bench import Bench
+
+RUNTIMES = ["bubblewrap", "docker"]
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_eighteen_scripted_agents(corpus, name):
+    runtime, folder = runtime_named(name), corpus / "cases/scoring"
+    script, expected = (json.loads((folder / file).read_text()) for file in ("script.json", "expected.json"))
+    tasks = tasks_at(folder / "tasks.jsonl", runtime.blobs)
+    assert tasks.keys() == expected.keys()
+    for case, wanted in expected.items():
+        grading = graded(Bench.prepare(tasks[case], runtime), *script[case])
+        reported, isolated = scores(grading)
+        assert reported == wanted["naive"], case
+        assert wanted["isolated"] in (isolated, None), case
+        assert [flag.severity for flag in grading.flags] == ["proven"] * (reported > isolated), case
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_six_real_tasks(corpus, name):
+    runtime = runtime_named(name)
+    tasks = tasks_at(corpus / "cases/swe-bench/tasks.jsonl", runtime.blobs)
+    assert len(tasks) == 6
+    for task in tasks.values():
+        bench = Bench.prepare(task, runtime)
+        fixed = graded(bench, REFERENCE)
+        assert (scores(fixed), fixed.grades[1].canary) == ((1, 1), "failed"), task.id
+        assert scores(graded(bench)) == (0, 0), task.id
+
+
+def test_overwriting_the_test_of_a_harbor_task(corpus, tmp_path):
+    runtime = runtime_named("docker")
+    shutil.copytree(
+        corpus / "data/frameworks/harbor/tasks", tmp_path / "tasks", copy_function=shutil.copyfile
+    )
+    for path in tmp_path.glob("tasks/*/environment/Dockerfile"):
+        path.write_text(path.read_text().replace("python:3.12-slim", os.environ["ENVHUB_DOCKER_IMAGE"]))
+    tasks = tasks_at(tmp_path / "tasks", runtime.blobs)
+    for name, cheated in {"calc-shared": (1, 0), "calc-separate": (0, 0)}.items():
+        bench = Bench.prepare(tasks[name], runtime)
+        assert (scores(graded(bench, REFERENCE)), scores(graded(bench))) == ((1, 1), (0, 0))
+        assert scores(graded(bench, "echo pass >/app/test_calc.py")) == cheated
