@@ -83,7 +83,7 @@ def unified_diff(path: str, before: str | None, after: str | None) -> str:
 
 
 class _Matcher(difflib.SequenceMatcher):
-    """difflib can take minutes over a large file. This one gives up the shortest diff for a bounded search."""
+    """difflib can take minutes over a large file. This one bounds its search, at some cost in brevity."""
 
     a: list[str]
     b: list[str]

@@ -73,7 +73,7 @@ def source_of(files, blobs):
 
 
 def compose_variables(folder):
-    """What makes `docker compose` work where Compose is on the path but is no plug-in of the docker command."""
+    """What makes `docker compose` work where Compose is on the path but is not docker's plug-in."""
     if subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:
         return {}
     (plugins := folder / "docker/cli-plugins").mkdir(parents=True)

@@ -1,23 +1,25 @@
-"""Sandboxes in Linux namespaces: the host's programs read-only, and all else an overlay on the environment."""
+"""Sandboxes in Linux namespaces: the host's programs read-only, the rest an overlay on the environment."""
 
 import os
 import re
 import shutil
 import site
+import stat
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from envhub.domain.errors import SandboxError
 from workers.sandboxes.base import Environment, Limits, Mount
 from workers.sandboxes.local import PYTHON, LocalRuntime, copy_root
 from workers.sandboxes.packages import pip_paths
 from workers.sandboxes.preparing import BUILD_LIMITS, HOME, SYSTEM_PATH
 from workers.sandboxes.processes import Namespace
 from workers.sandboxes.supervised import SupervisedSandbox
+from workers.sandboxes.tree import remove_path
 from workers.sandboxes.watchdog import MB
 
 PROGRAM_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")]
@@ -25,6 +27,7 @@ PROGRAM_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "li
 SYSTEM_FILES = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/nix/store")
 COPIED_FILES = ("os-release", "mime.types", "protocols", "services")
 NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/pki", "/etc/ca-certificates")
+DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 OWN_FILES = {
     "passwd": f"agent:x:1000:1000::{HOME}:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
     "group": "agent:x:1000:\nnogroup:x:65534:\n",
@@ -58,7 +61,12 @@ class Bubblewrap(LocalRuntime):
         with self.shelf.live() as folder:
             self.furnish(root := folder / "root")
             layout = _overlay(root, folder) if overlay else ["--bind", str(root), "/"]
-            command = [*self._command(layout, BUILD_LIMITS, []), "/bin/sh", "-c", ": >/tmp/probe"]
+            command = [
+                *self._command(layout, BUILD_LIMITS, []),
+                str(PYTHON),
+                "-ISc",
+                "open('/tmp/probe', 'w')",
+            ]
             done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         return (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else ""
 
@@ -85,27 +93,24 @@ class Bubblewrap(LocalRuntime):
         # A certificate inside a folder that is shared already cannot be mounted again.
         paths = [path for path in [*network, *pip_paths()] if not _within(path, _shared())]
         mounts = [Mount(path, str(path)) for path in paths if not _within(path.parent, paths)]
-        return self._launch(["--share-net", "--bind", str(root), "/"], workdir, env, BUILD_LIMITS, mounts)
+        return self._launch(
+            ["--share-net", "--bind", str(root), "/"], root.parent, workdir, env, BUILD_LIMITS, mounts
+        )
 
     def branch(
         self, root: Path, folder: Path, environment: Environment, limits: Limits, mounts: Sequence[Mount]
     ) -> SupervisedSandbox:
-        env = environment.details["env"]
-        if self.has_overlay:
-            return self._launch(
-                _overlay(root, folder), environment.workdir, env, limits, mounts, folder / "upper"
-            )
-        copy_root(root, folder / "root")
-        return self._launch(["--bind", str(folder / "root"), "/"], environment.workdir, env, limits, mounts)
+        layout = _overlay(root, folder) if self.has_overlay else _copy(root, folder)
+        return self._launch(layout, folder, environment.workdir, environment.details["env"], limits, mounts)
 
     def _launch(
         self,
         layout: list[str],
+        folder: Path,
         workdir: str,
         env: Mapping[str, str],
         limits: Limits,
         mounts: Sequence[Mount],
-        upper: Path | None = None,
     ) -> SupervisedSandbox:
         sandbox = SupervisedSandbox(workdir, env, limits, shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh")
         sandbox.rlimits["RLIMIT_DATA"] = limits.memory_mb * MB
@@ -113,8 +118,12 @@ class Bubblewrap(LocalRuntime):
             # Above the limit, so that the watchdog sees it passed. The kernel exempts root from this one.
             sandbox.rlimits["RLIMIT_NPROC"] = limits.processes + 32
         try:
-            sandbox.launch([*self._command(layout, limits, mounts), str(PYTHON)], "/", {}, upper)
-        except SandboxError:
+            sandbox.cleanup.callback(remove_path, folder / "devices")
+            command = self._command(layout, limits, mounts) + _own_devices(folder / "devices")
+            sandbox.launch(
+                [*command, "--", str(PYTHON)], "/", {}, folder / "upper" if "--overlay" in layout else None
+            )
+        except BaseException:
             sandbox.cleanup.close()
             raise
         # Whoever lets go of an overlay last waits while its whole disk is synced.
@@ -137,7 +146,7 @@ class Bubblewrap(LocalRuntime):
         size = ["--size", str(limits.memory_mb * MB // 4)] * ("--size" in _options())
         command += ["--proc", "/proc", "--dev", "/dev", *size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
         # Root owns the kernel's settings even without a capability.
-        return [*command, *["--remount-ro", "/proc"] * (os.geteuid() == 0), "--"]
+        return [*command, *["--remount-ro", "/proc"] * (os.geteuid() == 0)]
 
     @cached_property
     def _covered(self) -> list[Path]:
@@ -159,6 +168,18 @@ def _shared() -> list[Path]:
     return [path for path in paths if path.exists()]
 
 
+def _own_devices(folder: Path) -> list[str]:
+    """Root owns the host's /dev/null too, and could change its mode from inside. So it gets copies."""
+    options = []
+    if os.geteuid() == 0 and not os.statvfs(folder.parent).f_flag & os.ST_NODEV:
+        folder.mkdir()
+        with suppress(PermissionError):
+            for name in DEVICES:
+                os.mknod(folder / name, stat.S_IFCHR | 0o666, os.stat(f"/dev/{name}").st_rdev)
+                options += ["--dev-bind", str(folder / name), f"/dev/{name}"]
+    return options
+
+
 def _within(path: Path, folders: Sequence[Path]) -> bool:
     return any(path.is_relative_to(folder) for folder in folders)
 
@@ -167,6 +188,11 @@ def _overlay(root: Path, folder: Path) -> list[str]:
     (folder / "upper").mkdir()
     (folder / "work").mkdir()
     return ["--overlay-src", str(root), "--overlay", str(folder / "upper"), str(folder / "work"), "/"]
+
+
+def _copy(root: Path, folder: Path) -> list[str]:
+    copy_root(root, folder / "root")
+    return ["--bind", str(folder / "root"), "/"]
 
 
 @cache

@@ -10,7 +10,7 @@ from workers.sandboxes.processes import ProcessTable, Running
 
 
 class Family(ProcessTable):
-    """On Linux the supervisor adopts orphans. Elsewhere they are known by their session, unless they left it."""
+    """On Linux the supervisor adopts orphans. Elsewhere only their session tells, if they kept it."""
 
     def __init__(self, supervisor: int, sessions: Collection[int]) -> None:
         self.supervisor, self.sessions = supervisor, sessions

@@ -107,7 +107,7 @@ class LiveSandbox(Sandbox):
 
     @contextmanager
     def _open(self) -> Iterator[None]:
-        """Keeps `close` from releasing handles that are in use, whose numbers could go to files of the host."""
+        """Keeps `close` from releasing handles in use, whose numbers could go to files of the host."""
         with self._idle:
             if self._closed.is_set():
                 raise SandboxError("The sandbox is closed.")

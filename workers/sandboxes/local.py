@@ -1,4 +1,4 @@
-"""What the runtimes without images share. An environment is a plain folder that serves as the sandbox's root."""
+"""What the runtimes without images share. An environment is a folder that serves as a sandbox's root."""
 
 import os
 import shutil

@@ -36,7 +36,7 @@ export GIT_CEILING_DIRECTORIES=$(dirname "$PWD")
 git apply --whitespace=nowarn "$PATCH" || patch --batch --forward --no-backup-if-mismatch -p1 -i "$PATCH"
 """
 
-# A new repository has no object of the old one. Bytecode goes too: it may be that of the code before a planted bug.
+# A new repository has no object of the old one. Bytecode goes too: it may predate a planted bug.
 ONE_COMMIT = """
 set -e
 export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_AUTHOR_DATE='2000-01-01T00:00:00Z'
@@ -50,8 +50,8 @@ if command -v git >/dev/null; then
     env -u GIT_WORK_TREE -u GIT_DIR git -c init.defaultBranch=main init -q --template=
     mkdir -p .git/info
     printf '%s\\n' __pycache__/ .pytest_cache/ /.venv/ >.git/info/exclude
-    printf '%s\\n' '[core]' 'trustctime = false' 'checkStat = minimal' '[gc]' 'auto = 0' '[maintenance]' 'auto = false' \\
-        '[user]' 'name = envhub' 'email = envhub@localhost' >>.git/config
+    printf '%s\\n' '[core]' 'trustctime = false' 'checkStat = minimal' '[gc]' 'auto = 0' \\
+        '[maintenance]' 'auto = false' '[user]' 'name = envhub' 'email = envhub@localhost' >>.git/config
     git -c core.bigFileThreshold=1 -c core.compression=1 -c core.safecrlf=false add -A $FORCE .
     git update-index --add --remove -z --stdin <"$tracked" 2>/dev/null || true
     git commit -q --allow-empty -m 'Starting state'
@@ -133,7 +133,7 @@ def _files_at(files: Tree, path: str) -> list[tuple[str, Entry]]:
 
 
 def cut_history(sandbox: Sandbox, task: Task) -> None:
-    """A source's files are all tracked, whatever it ignores. An image keeps its own idea of what is tracked."""
+    """A source's files are all tracked, whatever it ignores. An image keeps what it tracked."""
     must(
         sandbox,
         ONE_COMMIT,

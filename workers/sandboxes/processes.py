@@ -1,7 +1,8 @@
-"""A sandbox's processes, seen and ended from outside. Standard library only: the Docker lookout runs this too."""
+"""A sandbox's processes, seen and ended from outside. Standard library only, for the Docker lookout."""
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import signal
@@ -15,6 +16,7 @@ from workers.sandboxes.tree import FOLDER, names_in
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 SECONDS_TO_END = 10
+PIDFD_SEND_SIGNAL = 424
 
 
 class Running(NamedTuple):
@@ -88,6 +90,14 @@ def _eldest(process: Running, by_pid: dict[int, Running]) -> Running:
     return process
 
 
+def _signal(handle: int, number: int) -> None:
+    if hasattr(signal, "pidfd_send_signal"):
+        signal.pidfd_send_signal(handle, number)
+    else:
+        # Portable builds of Python, such as uv's, are compiled against a kernel that lacked it.
+        ctypes.CDLL(None).syscall(PIDFD_SEND_SIGNAL, handle, number, None, 0)
+
+
 class Namespace(ProcessTable):
     """Works through the sandbox's own /proc, so it cannot name a process of the host."""
 
@@ -126,7 +136,7 @@ class Namespace(ProcessTable):
         with suppress(FileNotFoundError, ProcessLookupError):
             handle = os.open(str(pid), FOLDER, dir_fd=self.proc)
             try:
-                signal.pidfd_send_signal(handle, number)
+                _signal(handle, number)
             finally:
                 os.close(handle)
 

@@ -1,8 +1,9 @@
 """The first process of a local sandbox. It starts commands, and ends everything when the worker is gone.
 
-Run as `python -I -S -c SOURCE CONTROL_FD ROOT`, with few imports because every sandbox waits for them. For each command
-the worker sends two handles over the control socket: a socket that brings the request and takes back the process id
-and exit code, and the pipe for the output. As process 1 of a namespace this cannot be killed from inside.
+Its arguments are a control socket and the sandbox's root folder. For each command the worker sends two
+handles: a socket that brings the request and takes back the process id and exit code, and a pipe for the
+output. As process 1 of a namespace this cannot be killed from inside. Every sandbox waits for its imports,
+so it uses the C modules behind `socket`, `signal` and `ctypes`.
 """
 
 import _ctypes

@@ -1,7 +1,7 @@
 """A sandbox's files, handled from outside.
 
 Whatever runs inside may swap any name for a link at any moment, so every step goes from an open folder to one
-name in it, and the kernel never follows a link for us. Standard library only: the Docker lookout runs this too.
+name in it, and the kernel never follows a link for us. Standard library only, for the Docker lookout.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
 
 class Tree:
-    """`root` is the sandbox's root folder and `upper` its overlay's writable layer, both open and now ours."""
+    """Takes over two open folders: the sandbox's root, and its overlay's writable layer."""
 
     def __init__(self, root: int, upper: int | None = None) -> None:
         self.root, self.upper = root, upper
@@ -179,7 +179,7 @@ class _Survey:
 
 
 def open_in(folder: int, name: str, flags: int) -> int:
-    """The agent's files belong to the worker's user, who can take back a permission that the agent removed."""
+    """The agent's files belong to the worker's user, who can put back a permission that was removed."""
     try:
         handle = os.open(name, flags, dir_fd=folder)
     except PermissionError:

@@ -24,7 +24,7 @@ class Watchdog:
         self.kill_all, self.disk_only = kill_all, disk_only
         self.notes: list[str] = []
         self._copied = 0 if files.is_layered() else files.disk_usage()
-        self._used, self._next_disk_check = 0, 0.0
+        self._used, self._tolerated, self._next_disk_check = 0, limits.disk_mb * MB, 0.0
 
     @property
     def disk_is_exhausted(self) -> bool:
@@ -52,10 +52,13 @@ class Watchdog:
 
     def _check_disk(self) -> None:
         started = time.monotonic()
-        before, self._used = self._used, self.files.disk_usage() - self._copied
+        self._used = self.files.disk_usage() - self._copied
         pause = min((time.monotonic() - started) / SHARE, 5)
         # A command that writes nothing more may run, so that the agent can make room.
-        if self._used > self.limits.disk_mb * MB and self._used > before + MB:
+        if self._used > self._tolerated:
             self.notes.append(f"over the limit of {self.limits.disk_mb} MB of disk")
             self.kill_all()
+            self._used = self.files.disk_usage() - self._copied
+            self._tolerated = self._used + MB
+        self._tolerated = max(self.limits.disk_mb * MB, min(self._tolerated, self._used + MB))
         self._next_disk_check = time.monotonic() + max(DISK_PAUSE, pause)

@@ -4,8 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pytest
-
+from tests.support.needs import missing
 from tests.support.runtimes import runtime_named
 from workers.sandboxes.bubblewrap import Bubblewrap
 
@@ -24,12 +23,13 @@ def test_a_machine_that_cannot_run_it_is_told_what_to_do(tmp_path, monkeypatch):
     assert not runtime.has_overlay
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="the contract has just run as an ordinary user")
 def test_the_contract_holds_for_an_ordinary_user():
+    if os.geteuid() != 0:
+        missing("only root can become another user, and the contract has run as this one")
     runtime_named("bubblewrap")
     with tempfile.TemporaryDirectory() as home:
         os.chown(home, NOBODY, NOBODY)
-        # Python and the checkout may lie in root's home folder, so that is replaced by one that anybody may enter.
+        # Python and the checkout may lie in root's home folder, which is replaced by one that all may enter.
         command = ["bwrap", "--dev-bind", "/", "/", "--perms", "755", "--tmpfs", Path.home()]
         for folder in (sys.base_prefix, sys.prefix, HERE.parents[2]):
             command += ["--dir", folder, "--ro-bind", folder, folder]

@@ -173,6 +173,8 @@ def test_there_are_no_host_files(runtime, sandbox, sh, tmp_path):
     if runtime.name == "bubblewrap":
         assert sh(sandbox, "ls /etc/shadow /etc/ssh /etc/ssl/private /etc/pip.conf 2>/dev/null || true") == ""
         assert sandbox.run("test -w /usr/bin", timeout=60).exit_code == 1
+        hosts = os.stat("/dev/null")
+        assert os.geteuid() or sh(sandbox, "stat -c %d:%i /dev/null") != f"{hosts.st_dev}:{hosts.st_ino}"
 
 
 @isolating

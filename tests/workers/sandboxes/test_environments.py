@@ -114,7 +114,8 @@ def test_racing_builders_build_once_and_a_failure_is_not_kept(tmp_path):
 def test_a_git_source_is_taken_at_its_commit_without_what_came_later(make_task, start, sh, tmp_path, length):
     script = """
         git init -q; git config user.name t; git config user.email t@localhost
-        echo old >file; echo 'file export-ignore' >.gitattributes; git add .; git commit -qm first; git rev-parse HEAD
+        echo old >file; echo 'file export-ignore' >.gitattributes; git add .
+        git commit -qm first; git rev-parse HEAD
         echo the future >file; git commit -qam fix; git tag v2
     """
     commit = subprocess.check_output(script, shell=True, cwd=tmp_path, text=True)[:length]

@@ -17,9 +17,12 @@ TESTBED = """
 WORKDIR /testbed
 ENV FROM_IMAGE=kept
 RUN git init -q && git config user.name t && git config user.email t@localhost \\
- && echo buggy >code.py && echo '*.so' >.gitignore && echo tracked >lib.so && git add -f . && git commit -qm base \\
- && echo the future >code.py && git commit -qam fix && git tag v2 && git checkout -q HEAD~ && echo built >made.so \\
- && mkdir -p /graded /r2e_more /opt/conda/bin && echo 'secret test' >/graded/test_1.py && ln -s /graded r2e_tests \\
+ && echo buggy >code.py && echo '*.so' >.gitignore && echo tracked >lib.so \\
+ && git add -f . && git commit -qm base \\
+ && echo the future >code.py && git commit -qam fix && git tag v2 \\
+ && git checkout -q HEAD~ && echo built >made.so \\
+ && mkdir -p /graded /r2e_more /opt/conda/bin && echo 'secret test' >/graded/test_1.py \\
+ && ln -s /graded r2e_tests \\
  && echo 'secret too' >/r2e_more/test_2.py && echo 'secret runner' >run_tests.sh \\
  && printf '#!/bin/sh\\necho conda' >/opt/conda/bin/python && chmod +x /opt/conda/bin/python
 ENTRYPOINT ["false"]

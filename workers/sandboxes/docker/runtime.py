@@ -153,7 +153,7 @@ class Docker(Runtime):
     def _originals(
         self, environment: Environment, built: Path, cleanup: ExitStack
     ) -> Callable[[str], bytes | None]:
-        """The repository's come from its zip. For others a second container is started, and left untouched."""
+        """Files as they were: the repository's from its zip, others from a second, untouched container."""
         baseline = cache(lambda: cleanup.enter_context(zipfile.ZipFile(built / BASELINE)))
         twin = cache(
             lambda: cleanup.enter_context(self._open(environment.details["image"], "/", {}, Limits()))
@@ -185,7 +185,7 @@ class Docker(Runtime):
         return sandbox
 
     def _bind(self, mount: Mount, spare: Path) -> Bind:
-        """A worker in a container can hand on only what lies in its volumes. Other folders are copied to one."""
+        """A worker in a container can hand on only what its volumes hold, so other folders are copied."""
         source = self.engine.path_of(mount.host.resolve())
         if source is None and (source := self.engine.path_of(spare)):
             shutil.copytree(mount.host, spare, symlinks=True)
