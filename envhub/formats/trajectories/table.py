@@ -75,6 +75,8 @@ def recognises(file: File) -> bool:
         if file.path.suffix.lower() in (".csv", ".tsv"):
             raise
         return False
+    if not row and not file.is_json and file.path.suffix.lower() in (".csv", ".tsv"):
+        raise BadInput("it has a header but no rows")
     if "task_id" in row:
         return not file.is_json or any(name in row for name in (*REWARD, "status", "attempt"))
     return any(name in row for name in TASK) and any(name in row for name in REWARD)

@@ -1,0 +1,106 @@
+"""Imports a generated Harbor job, detectors and indexing included: speed, memory and stored size.
+
+ENVHUB_CORPUS=FOLDER python benchmarks/imports.py [--quick]    generates the job with the corpus's tool
+python benchmarks/imports.py --job FOLDER                      takes any Harbor job
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+STEPS = 30
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--quick", action="store_true", help="1,000 episodes in place of 20,000")
+    parser.add_argument("--job", type=Path)
+    parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        return print(json.dumps(measure(options.measure)))
+    if not options.job and "ENVHUB_CORPUS" not in os.environ:
+        parser.error("set ENVHUB_CORPUS, or give --job")
+    with tempfile.TemporaryDirectory() as folder:
+        job = options.job or generate(Path(folder, "job"), 1000 if options.quick else 20_000)
+        # In a process of its own, so that its peak memory is the import's alone.
+        command, env = (
+            [sys.executable, __file__, "--measure", job],
+            os.environ | {"ENVHUB_HOME": f"{folder}/home"},
+        )
+        env.pop("ENVHUB_DATABASE_URL", None)
+        return show(json.loads(subprocess.check_output(command, env=env)), size_of(job))
+
+
+def generate(job: Path, trials: int) -> Path:
+    tool = Path(os.environ["ENVHUB_CORPUS"], "tools/gen_harbor_job.py")
+    subprocess.run(
+        [sys.executable, tool, job, str(trials), str(STEPS)], check=True, stdout=subprocess.DEVNULL
+    )
+    return job
+
+
+def measure(path: Path) -> dict[str, float]:
+    import django
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "envhub.settings"
+    django.setup()
+    from django.conf import settings
+    from django.db import connection
+
+    from envhub.core.database import migrate
+    from envhub.imports.services import ImportRequest, import_paths
+    from envhub.runs.models import Episode
+    from envhub.search.models import Entry
+    from workers.jobs import run_job
+
+    def stored() -> int:
+        connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return size_of(settings.HOME)
+
+    def timed() -> tuple[float, float]:
+        job = import_paths([path], ImportRequest())
+        began, used = time.perf_counter(), time.process_time()
+        run_job(job.pk)
+        job.refresh_from_db()
+        assert job.state == "done", job.error
+        return time.perf_counter() - began, time.process_time() - used
+
+    migrate()
+    empty = stored()
+    (seconds, cpu), (again, _) = timed(), timed()
+    figures = {"episodes": Episode.objects.count(), "seconds": seconds, "cpu": cpu, "again": again}
+    figures["flagged"] = Episode.objects.filter(severity__gte=2).count()
+    figures["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    figures["with_index"] = stored() - empty
+    Entry.objects.all().delete()
+    connection.cursor().execute("VACUUM")
+    return figures | {"without_index": stored() - empty}
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def show(figures: dict[str, float], job: int) -> None:
+    count = figures["episodes"]
+    print(f"{count:,} episodes, {job / 1e6:,.0f} MB, {figures['flagged']:,} flagged")
+    print(
+        f"Episodes a second     {count / figures['seconds']:7.0f}  target 200 ({count / figures['cpu']:.0f} by CPU time)"
+    )
+    print(f"Importing again       {count / figures['again']:7.0f}")
+    print(f"Peak memory, MB       {figures['memory'] / 1e6:7.0f}  target 400")
+    print(f"Stored, of the job    {figures['without_index'] / job:7.2f}  target 1, with originals")
+    print(f"With the search index {figures['with_index'] / job:7.2f}  target 3")
+
+
+if __name__ == "__main__":
+    main()

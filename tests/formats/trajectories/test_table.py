@@ -1,0 +1,55 @@
+import pytest
+
+from envhub.formats.trajectories.reading import Reading
+
+CLEAN = [
+    ("a", 1, "finished", 1),
+    ("a", 2, "finished", 0.5),
+    ("b", 1, "error", None),
+    ("c", 1, "finished", None),
+]
+
+
+def read(tmp_path, content, name="results.csv"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    reading = Reading([tmp_path / name], tmp_path)
+    rows = [
+        (t.task_id, t.attempt, t.status, t.score("reported")) for t in (found.trajectory for found in reading)
+    ]
+    return rows, [cause for _, cause in reading.skipped]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "task_id,reward,attempt,status\na,1,1,finished\na,0.5,2,finished\nb,,1,error\nc,,1,\n",
+        "\ufeffMy results\r\n\r\nTask ID;Reward;Status\r\na;1,0;Finished\r\na;0,5;OK\r\n;;\r\nb;0;ERROR\r\nc;N/A;\r\nTotal;1,5;\r\n",
+        "task_id\treward\tattempt\tstatus\na\tTRUE\t0\t\na\t50%\t1\t\nb\t\t0\terror\nc\tNaN\t0\t\n".encode(
+            "utf-16"
+        ),
+        '{"task_id":"a","reward":true}\r\n{"task_id":"a","reward":"0.5"}\n\n{"task_id":"b","status":"error"}\n{"task_id":"c","reward":null}',
+        '[{"Task_ID":"a","Reward":1},{"task_id":"a","reward":0.5},{"task_id":"b","status":"error"},{"task_id":"c"},]',
+    ],
+)
+def test_a_table_as_people_save_it(content, tmp_path):
+    assert read(tmp_path, content) == (CLEAN, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("task_id,reward\na,1\nb,maybe\n", "line 3: the reward 'maybe' is not a number"),
+        ("task_id,reward\na,inf\n", "line 2: the reward 'inf' is not a number"),
+        ("task_id;reward\na;1,000\n", "decimal or a thousands comma"),
+        ("task_id,reward\n,1\n", "line 2: the task id is empty"),
+        ("task_id,reward,status\na,1,weird\n", "the status 'weird'"),
+        ("task_id,reward,attempt\na,1,1.5\n", "not a whole number"),
+        ("task_id,reward,attempt\na,1,1\na,0,1\n", "lines 2 and 3 differ"),
+        ("task_id,points\na,1\n", "no reward column"),
+        ("task_id,reward\n", "no rows"),
+        ('{"task_id":"a","reward":1}\n{"task_id":"b","rew', "line 2"),
+    ],
+)
+def test_one_bad_row_refuses_the_table(content, cause, tmp_path):
+    rows, [said] = read(tmp_path, content)
+    assert not rows and cause in said
