@@ -7,8 +7,7 @@ import click
 
 from envhub.cli.output import emit, json_option, say, table
 from envhub.cli.waiting import showing_progress, wait_for_job
-from envhub.formats.tasksets.harbor_export import BASE_IMAGE
-from envhub.tasksets.exporting import Export
+from envhub.tasksets.exporting import BASE_IMAGE, Export
 from envhub.tasksets.generating import start_generation
 from envhub.tasksets.selectors import (
     current_versions,

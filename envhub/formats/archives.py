@@ -24,6 +24,7 @@ from envhub.domain.errors import BadInput
 MAX_BYTES = 64 << 30
 MAX_ENTRIES = 3_000_000
 MAX_DEPTH = 100
+ENTRY_BYTES = 4096  # what even an empty file takes on disk
 MAX_LINK = 4096
 MAX_TAR_HEADER = 1 << 20
 # Past the allowance, an archive may grow this many times. Repetitive logs reach about 200.
@@ -32,7 +33,7 @@ MAX_RATIO, ALLOWANCE = 500, 256 << 20
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
     b"\x28\xb5\x2f\xfd": partial(zstandard.open, closefd=False),
 }
@@ -158,6 +159,7 @@ class _Writer:
         path = self._place(entry.name)
         if path == self.folder or _is_litter(path.relative_to(self.folder)):
             return
+        self.written += ENTRY_BYTES
         self._check_size(entry.size)
         (path if entry.kind == "folder" else path.parent).mkdir(parents=True, exist_ok=True)
         if entry.kind == "link":

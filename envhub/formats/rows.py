@@ -17,6 +17,7 @@ Rows = Generator[tuple[int, Row], None, None]
 Namer = Callable[[str], str]
 
 MAX_ROW = 64 << 20  # characters
+MAX_PARTS = 2_000_000  # lists and objects in a row, each of which takes far more memory than its text
 MAX_COLUMNS = 10_000
 CHUNK = 1 << 20
 HEADER_WITHIN = 50  # lines
@@ -27,9 +28,9 @@ BOMS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
-JSON_START = re.compile(r'[\s\ufeff]*(\{\s*["}\']|\[\s*([{\[\]"]|$))')
-# Between rows. Files that were joined end to end have a byte order mark at each seam.
-GAP = re.compile(r"[\s,\ufeff\x1a]*")
+# Between rows: commas, comment lines, Markdown fences, and the byte order marks of files joined end to end.
+GAP = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//)[^\r\n]*+(?=[\r\n])|```\w*+)*+")
+JSON_START = re.compile(GAP.pattern + r"""(\{\s*["}']|\[\s*([{\[\]"]|$))""")
 
 csv.field_size_limit(MAX_ROW)
 
@@ -170,8 +171,12 @@ class _JsonStream:
     def _next_sign(self) -> str:
         while True:
             self._move_to(GAP.match(self.text, self.at).end())  # type: ignore[union-attr]
-            if self.at < len(self.text) or not self._read_more():
-                return self.text[self.at : self.at + 1]
+            sign = self.text[self.at : self.at + 1]
+            # A comment is only skipped once its end has been read.
+            if (
+                sign and sign != "#" and self.text[self.at : self.at + 2] not in ("/", "//")
+            ) or not self._read_more():
+                return sign
 
     def _value(self) -> Any:
         while True:
@@ -203,6 +208,10 @@ class _JsonStream:
         held = len(self.text) - self.at
         if held >= MAX_ROW:
             raise _too_long(self.label, self.line)
+        if self.text.count("[", self.at) + self.text.count("{", self.at) > MAX_PARTS:
+            raise BadInput(
+                f"{self.label}, line {self.line}: this row has over {MAX_PARTS:,} parts, the limit."
+            )
         if more := self.file.read(max(CHUNK, min(held, MAX_ROW - held))):
             self.text, self.at = self.text[self.at :] + more, 0
         return bool(more)
@@ -298,7 +307,11 @@ def _parquet_rows(path: Path, name: Namer) -> Rows:
     number = 0
     try:
         with ParquetFile(path, buffer_size=CHUNK, pre_buffer=False) as table:
-            for batch in table.iter_batches(batch_size=64, use_threads=False):
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            widest = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+            if widest > MAX_ROW:
+                raise BadInput(f"{path.name} has rows of over {MAX_ROW >> 20} MB, which is the limit.")
+            for batch in table.iter_batches(batch_size=64 if widest < CHUNK else 1, use_threads=False):
                 for row in batch.to_pylist(maps_as_pydicts="lossy"):
                     number += 1
                     yield number, _renamed(row, name)

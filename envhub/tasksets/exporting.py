@@ -1,6 +1,7 @@
 """A version as Harbor task folders: on disk for the command line, or as a download."""
 
 import io
+import os
 import shutil
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,11 @@ from envhub.core.blobs import blobs
 from envhub.domain import task as domain
 from envhub.domain.errors import BadInput
 from envhub.domain.value import storable
-from envhub.formats.tasksets.harbor_export import BASE_IMAGE, folder_name, obstacle, write_task
+from envhub.formats.tasksets.harbor_export import folder_name, obstacle, write_task
+from envhub.imports import transfers
 from envhub.tasksets.models import Version
-from envhub.tasksets.services import scratch_folder
+
+BASE_IMAGE = os.environ.get("ENVHUB_DOCKER_IMAGE") or "python:3.11-bookworm"
 
 
 @dataclass
@@ -48,9 +51,9 @@ class Export:
     def as_tar(self) -> Iterator[bytes]:
         """Compressed, and made a task at a time."""
         buffer, top = io.BytesIO(), folder_name(self.version.taskset.name)
-        with scratch_folder() as scratch, tarfile.open(fileobj=buffer, mode="w|gz") as tar:
+        with transfers.scratch() as scratch, tarfile.open(fileobj=buffer, mode="w|gz") as tar:
             for task in self._tasks():
-                folder = self._write(task, Path(scratch))
+                folder = self._write(task, scratch)
                 tar.add(folder, f"{top}/{folder.name}", filter=_without_owner)
                 shutil.rmtree(folder)
                 yield _drained(buffer)

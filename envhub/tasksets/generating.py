@@ -15,10 +15,11 @@ from envhub.domain.task import Source
 from envhub.formats.logs import PARSERS
 from envhub.formats.tasksets import git
 from envhub.formats.tasksets.files import Files, remote_source
+from envhub.imports import transfers
 from envhub.jobs.models import Job
 from envhub.jobs.services import start_job
 from envhub.runs.models import Endpoint
-from envhub.tasksets.services import check_name, scratch_folder
+from envhub.tasksets.services import check_name
 
 
 def start_generation(
@@ -92,11 +93,11 @@ def _source(text: str, commit: str, recipe: Recipe, own_machine: bool, *, pinned
         raise BadInput("is no folder, archive, git URL or pypi:NAME==VERSION")
     if mining and not git.is_repository(path):
         raise BadInput("is no git repository, so it has no commits to mine")
-    with scratch_folder() as scratch:
+    with transfers.scratch() as scratch:
         if mining:
-            tip = git.bundle(path, commit, Path(scratch) / "history")
-            return Source("git", "", tip), blobs.put_file(Path(scratch) / "history")
-        files = Files(path.parent, Path(scratch).resolve(), own_machine=True)
+            tip = git.bundle(path, commit, scratch / "history")
+            return Source("git", "", tip), blobs.put_file(scratch / "history")
+        files = Files(path.parent, scratch, own_machine=True)
         source = files.source(f"./{path.name}", commit if pinned else "", path.parent)
         files.store(blobs)
         return source, ""

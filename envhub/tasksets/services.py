@@ -3,7 +3,6 @@
 import hashlib
 import pickle
 import re
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +10,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
-from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import Max
 from django.utils.timezone import now
@@ -23,6 +21,7 @@ from envhub.domain import task as domain
 from envhub.domain.errors import BadInput
 from envhub.domain.value import storable
 from envhub.formats.tasksets.reading import Reading
+from envhub.imports import transfers
 from envhub.tasksets import words
 from envhub.tasksets.models import Task, Taskset, Version
 
@@ -47,12 +46,6 @@ def check_name(name: str) -> str:
     return name
 
 
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """In the data folder, because the system's temporary folder is often small or in memory."""
-    (settings.HOME / "scratch").mkdir(exist_ok=True)
-    return tempfile.TemporaryDirectory(prefix="taskset-", dir=settings.HOME / "scratch")
-
-
 def add_taskset(
     *,
     path: Path | str,
@@ -63,8 +56,8 @@ def add_taskset(
 ) -> Version:
     """With `upload`, the file came from elsewhere and can name nothing on this machine."""
     check_name(name)
-    with scratch_folder() as scratch:
-        reading = Reading(Path(path), Path(scratch), upload=upload)
+    with transfers.scratch() as scratch:
+        reading = Reading(Path(path), scratch, upload=upload)
 
         def tasks_then_files() -> Iterator[domain.Task]:
             yield from reading.tasks()
@@ -85,7 +78,7 @@ def add_version(
 ) -> Version:
     """Content that the taskset has had, in any order, gives that version again and makes it current."""
     check_name(name)
-    with scratch_folder() as scratch, (Path(scratch) / "tasks").open("w+b") as file:
+    with transfers.scratch() as scratch, (scratch / "tasks").open("w+b") as file:
         spool = _Spool(file)
         for task in tasks:
             spool.add(task)

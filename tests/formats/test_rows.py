@@ -38,6 +38,7 @@ def read(tmp_path):
         LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         LINES.encode("utf-16-le"),
         LINES.replace("task_id", "Task-Id"),
+        f"```json\n# two rows\n{LINES}// {LINES.splitlines()[0]}\n```",
         json.dumps(ROWS, indent=2),
         "\n".join(json.dumps(row, indent=2) for row in ROWS),
         json.dumps({"version": 1, "rows": ROWS}),
@@ -92,8 +93,22 @@ def test_a_row_over_the_limit_is_refused(read, monkeypatch, start):
         read(start + "x" * 5000)
 
 
+def test_a_row_of_millions_of_empty_lists_is_refused_before_it_fills_memory(read):
+    with pytest.raises(BadInput, match="parts, the limit"):
+        read('{"task_id": [' + "[]," * 5_000_000 + "[]]}")
+
+
+def test_parquet_rows_over_the_limit_are_refused_unread(tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "MAX_ROW", 1000)
+    pyarrow.parquet.write_table(pyarrow.table({"task_id": ["x" * 5000]}), tmp_path / "rows")
+    with pytest.raises(BadInput, match="the limit"):
+        list(rows.read_rows(tmp_path / "rows", WANTED))
+
+
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(), st.lists, max_leaves=4
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text('a"\\\né𝄞'),
+    st.lists,
+    max_leaves=4,
 )
 
 

@@ -4,6 +4,7 @@ import shutil
 import tarfile
 
 import pytest
+from django.core.files.storage import default_storage
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils.timezone import now
 from msgspec import to_builtins
@@ -23,7 +24,7 @@ SCRIPT = "<script>alert(1)</script>"
 @pytest.fixture
 def version(db, tmp_path):
     odd = ROW | {"instance_id": f"a/{SCRIPT}", "problem_statement": SCRIPT, "split": "items"}
-    rows = [ROW, odd, CLASSIC | {"repo": "redis/redis"}]
+    rows = [ROW, odd, CLASSIC | {"repo": "redis/redis", "FAIL_TO_PASS": ["SET works"]}]
     return add_taskset(path=write_rows(tmp_path / "tasks.jsonl", *rows), name="my set")
 
 
@@ -32,7 +33,7 @@ def finished():
     return Job.objects.latest("pk")
 
 
-def test_an_admin_uploads_an_archive(as_role, tmp_path, settings):
+def test_an_admin_uploads_an_archive(as_role, tmp_path):
     write_files(tmp_path / "set/calc", HARBOR)
     with open(shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set"), "rb") as file:
         admin = as_role("admin")
@@ -41,7 +42,7 @@ def test_an_admin_uploads_an_archive(as_role, tmp_path, settings):
     assert (response.url, job.result["url"]) == (job.get_absolute_url(), "/tasksets/harbor@1/")
     assert (version.format, version.origin, version.created_by.username) == ("harbor", "set.zip", "admin")
     assert "/logs/verifier/reward.txt" in admin.get(version.tasks.get().get_absolute_url()).text
-    assert not list(settings.HOME.glob("blobs/uploads/taskset-*"))
+    assert not default_storage.exists(job.args["transfer"])
 
 
 def test_an_upload_cannot_name_the_files_around_it(api_as):

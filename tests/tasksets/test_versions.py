@@ -53,7 +53,7 @@ def test_a_bad_row_stores_nothing(tmp_path, settings):
         add_taskset(path=path, name="set")
     assert not Taskset.objects.exists()
     assert set(settings.HOME.glob("blobs/*/*")) == before
-    assert not list(settings.HOME.glob("scratch/taskset-*"))
+    assert not list(settings.HOME.glob("scratch/*"))
 
 
 def test_a_version_is_hidden_while_it_loads_and_gone_if_that_is_interrupted(monkeypatch):

@@ -17,7 +17,7 @@ from workers.generation.mutations import parsed
 MOST_EXAMPLES, MOST_NAMED, LONGEST_EXAMPLE = 3, 10, 40
 TELLING = 12  # a shorter line of a fix, such as "else:", gives nothing away
 HEADING = re.compile(
-    r"^(?:_+ (?:ERROR at \w+ of )?(?!_ )(.+?) _+|(?:FAIL|ERROR): (\w+) \(.*|={3,} .+ =+)$", re.M
+    r"^(?:_+ (?:ERROR at \w+ of )?(?!_ )(.+?) _+|(?:FAIL|ERROR): (\w+) \(.*|=+ .+ =+)$", re.M
 )
 MARKED_LINE = re.compile(r'^> +(.+)$|^ +File ".+", line \d+, in \w+\n +(.+)$', re.M)
 RAISED = re.compile(r"^(?:E +)?((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Iteration|Warning))(?::|$)", re.M)

@@ -1,6 +1,5 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,11 +8,12 @@ from envhub.core.blobs import blobs
 from envhub.domain.errors import EnvhubError
 from envhub.domain.generation import Recipe
 from envhub.domain.task import Task
+from envhub.imports import transfers
 from envhub.jobs.models import Job
 from envhub.jobs.services import Progress
 from envhub.runs.models import Endpoint
 from envhub.tasksets.selectors import describe_addition, version_numbers
-from envhub.tasksets.services import add_version, scratch_folder
+from envhub.tasksets.services import add_version
 from workers.chat import Chat
 from workers.generation.making import make_tasks
 from workers.generation.trials import Workshop
@@ -27,8 +27,8 @@ def run(job: Job, progress: Progress) -> dict[str, Any]:
         progress(len(tasks), recipe.count, message)
 
     shop = Workshop(recipe, blobs, lambda task: bench_for(task, recipe.runtime, say), say)
-    with scratch_folder() as scratch, _writer(recipe) as ask:
-        for task in make_tasks(shop, Path(scratch).resolve(), ask):
+    with transfers.scratch() as scratch, _writer(recipe) as ask:
+        for task in make_tasks(shop, scratch, ask):
             tasks.append(task)
     report = [*_rejections(shop), *shop.notes]
     if not tasks:

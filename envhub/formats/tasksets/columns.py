@@ -73,7 +73,7 @@ def with_arguments(command: str, arguments: Iterable[str]) -> str:
 
 def add_our_columns(task: Task, row: Fields, files: Files, beside: Path) -> Task:
     """What a row says itself overrides what its layout implies."""
-    task.split = row.word("split", most=100)
+    task.split = row.word("split", most=100).lower()
     task.image = image_in(row, "image") or task.image
     task.workdir = row.word("workdir") or task.workdir
     task.test_cmd = row.command("test_cmd") or task.test_cmd

@@ -36,6 +36,9 @@ class Fields:
     def has(self, name: str) -> bool:
         return self.get(name) is not None
 
+    def drop(self, name: str) -> None:
+        self.values = {key: value for key, value in self.values.items() if key != name}
+
     def bad(self, name: str, problem: str) -> BadField:
         return BadField(self.prefix + name, problem)
 

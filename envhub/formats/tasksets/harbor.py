@@ -32,7 +32,7 @@ def read_folder(folder: Path, files: Files) -> Task:
         id=files.name_of(folder) or name.rpartition("/")[2] or "task",
         statement=without_canary(files.text(folder / "instruction.md")),
         layout="harbor",
-        split=_metadata(config, "split")[:100],
+        split=_metadata(config, "split").lower()[:100],
         repo=_metadata(config, "repo"),
         image=image_in(environment, "docker_image"),
         workdir=environment.word("workdir"),

@@ -17,7 +17,6 @@ from envhub.formats import logs
 from envhub.formats.archives import extract
 from envhub.formats.tasksets.harbor import OFFLINE
 
-BASE_IMAGE = "python:3.11-slim"
 WORKDIR = "/workspace"
 SCRIPTS = Path(__file__).parent / "exported"
 BUILD_SECONDS = 3600.0
@@ -38,7 +37,7 @@ def folder_name(task_id: str) -> str:
     return name if name == task_id else f"{name or 'task'}-{hashlib.sha256(task_id.encode()).hexdigest()[:8]}"
 
 
-def write_task(task: Task, folder: Path, blobs: Blobs, *, taskset: str, base_image: str = BASE_IMAGE) -> None:
+def write_task(task: Task, folder: Path, blobs: Blobs, *, taskset: str, base_image: str) -> None:
     _write(folder / "instruction.md", task.statement)
     (folder / "environment").mkdir()
     config = _config(task, f"{folder_name(taskset)}/{folder.name}")

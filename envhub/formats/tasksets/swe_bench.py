@@ -1,11 +1,14 @@
 """SWE-bench's classic rows, which are also ours. The repository implies the image and the command."""
 
+import re
+
 from envhub.domain.patches import split, touched_paths
 from envhub.domain.task import Task
 from envhub.formats.tasksets.columns import in_testbed, shared_task, with_arguments
 from envhub.formats.tasksets.fields import Fields
 
 TEST_SECONDS = 1800.0
+OFFICIAL_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]*__[\w.-]+")
 DATA_FILES = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
 COMPILED = (".pyx", ".pxd", ".pxi", ".tp", ".c", ".cpp", ".h")
 REBUILD = "python -m pip install --no-index --no-deps --no-build-isolation -e ."
@@ -30,7 +33,8 @@ MAKE_LOCALE = "sed -i '/en_US.UTF-8/s/^# //g' /etc/locale.gen && locale-gen"
 def read(row: Fields) -> Task:
     task = shared_task(row, "swe-bench")
     repo = task.repo.lower()
-    if row.has("repo") and row.has("base_commit") and not row.has("source"):
+    official = bool(OFFICIAL_ID.fullmatch(task.id))
+    if repo and row.has("base_commit") and (official or row.has("image")) and not row.has("source"):
         in_testbed(task, row, image_of("swebench", task.id, "_1776_"))
         task.test_timeout = TEST_SECONDS
         if row.has("image") and row.has("test_cmd"):
@@ -39,6 +43,8 @@ def read(row: Fields) -> Task:
         task.test_cmd = _command(task, repo, row.word("version"))
         django = "django" if row.has("source") else "django-exact"
         task.log_parser = {DJANGO: django, "sympy/sympy": "sympy"}.get(repo, "pytest")
+    elif task.image and any(".py::" in test for test in task.fail_to_pass):
+        task.test_cmd = with_arguments("pytest -rA", files_to_run(task))
     return task
 
 

@@ -12,6 +12,9 @@ def recognises(row: Fields) -> bool:
 
 def read(row: Fields) -> Task:
     task = shared_task(row, "swe-rebench")
+    if not row.has("source"):
+        # Its column of this name records what the image already holds, local paths and all.
+        row.drop("requirements")
     config = row.table("install_config")
     image, command = image_in(row, "image_name", "docker_image"), config.command("test_cmd")
     if row.has("language") or config.has("base_image_name"):

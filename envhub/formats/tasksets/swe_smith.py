@@ -21,7 +21,9 @@ TEST_SECONDS = 300.0
 def recognises(row: Fields) -> bool:
     if "swesmith" in row.word("image_name") or row.word("repo").startswith("swesmith/"):
         return True
-    return not row.has("test_patch") and bool(ID.fullmatch(row.word("instance_id")))
+    if row.has("test_patch") or row.has("source"):
+        return False
+    return row.has("image_name") or bool(ID.fullmatch(row.word("instance_id")))
 
 
 def read(row: Fields) -> Task:

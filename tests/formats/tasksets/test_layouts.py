@@ -43,6 +43,10 @@ def test_a_classic_row_gets_its_image_and_command_from_the_repository(one):
     assert task.statement == ROW["problem_statement"]
 
 
+def test_another_python_repository_is_taken_to_use_pytest(one):
+    assert command(one(CLASSIC, repo="acme/calc")) == "pytest -rA tests/test_add.py"
+
+
 def test_django_runs_modules_and_no_data_files(one):
     tests = file_diff("tests/auth/test_forms.py", "a\n", "b\n") + file_diff(
         "tests/auth/data.json", None, "1\n"
@@ -59,7 +63,8 @@ def test_a_file_name_stays_one_argument(one):
 
 
 def test_a_task_that_cannot_run_is_read_and_says_what_it_lacks(one):
-    assert one(CLASSIC, repo="redis/redis").lacks() == ["a test command"]
+    assert one(CLASSIC, repo="redis/redis", FAIL_TO_PASS=["SET works"]).lacks() == ["a test command"]
+    assert one(CLASSIC, instance_id="mine").lacks() == ["a source or an image"]
     assert one(FIVE, log_parser="parse_log_karma").lacks() == ["the log parser parse_log_karma"]
     assert one(SMITH).lacks() == ["a statement"]
 
@@ -114,6 +119,8 @@ def test_r2e_gym_shows_only_the_issue_and_wants_an_exact_map(one):
 
 
 def test_swe_rebench_takes_its_command_from_the_row(one):
+    frozen = "pytest==8.0\nsix @ file:///tmp/build/six\n"
+    assert one(REBENCH, requirements=frozen).requirements == []
     assert command(one(REBENCH)) == "pytest --no-header -rA tests/test_add.py"
     task = one(
         REBENCH,

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Makes the task's starting state in the working directory, from whichever inputs lie beside this script.
 set -euo pipefail
+[ "$PWD" != / ] || cd /testbed
 repository=$PWD
 each() { if [ -f "/setup/$1" ]; then cat "/setup/$1"; fi; }
 
@@ -15,7 +16,7 @@ mkdir -p /opt/envhub
 ln -s "$(command -v "${python:-/usr/bin/python3}")" /opt/envhub/python
 git config --system --add safe.directory "$repository"
 
-if [ "${1:-}" = --venv ]; then "$python" -m venv /opt/venv; fi
+if [ "${1:-}" = --venv ]; then "$python" -m venv --system-site-packages /opt/venv; fi
 if [ -f /setup/requirements.txt ]; then python -m pip install --no-cache-dir -r /setup/requirements.txt; fi
 
 if [ -f /setup/source.tar ]; then
