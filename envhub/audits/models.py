@@ -19,7 +19,7 @@ class TaskAudit(models.Model):
 
 
 class SplitCheck(models.Model):
-    """A search for near twins. A leak is a fact about two tasks, so it belongs to versions, not to one task."""
+    """A search for near twins. A leak is a fact about two tasks, so it belongs to versions."""
 
     version = models.ForeignKey(
         Version, on_delete=models.CASCADE, related_name="split_checks", db_index=False

@@ -28,7 +28,7 @@ def questions(summary: dict[str, Any] | None) -> list[dict[str, Any]]:
 def task_row(
     task: Task, audit: TaskAudit | None, checks: list[Check], compared: bool, show: str
 ) -> dict[str, Any]:
-    """`compared`: a search for twins had tasks on both sides. An advisory is spelt out only where it is `show`."""
+    """`compared`: a search for twins had tasks on both sides. An advisory is spelt out if it is `show`."""
     if not any(check.question == "split" for check in checks):
         checks = [*checks, _split_check(task, compared)]
     answers = [

@@ -85,7 +85,7 @@ def split_checks_of(version: Version) -> QuerySet[SplitCheck]:
 
 
 def reported_tasks(version: Version, show: str = "") -> QuerySet[Task]:
-    """The tasks that the report speaks of: all of them, the "failing" ones, or those with one kind of problem."""
+    """The tasks that the report speaks of: all, the "failing" ones, or those with one kind of problem."""
     audits, leaks = TaskAudit.objects.all(), leaks_in(version)
     if show == "failing":
         audits = audits.filter(defective=True)

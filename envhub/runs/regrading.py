@@ -1,4 +1,4 @@
-"""Grading a run's episodes again, in isolation and without the agent. A regrade adds grades and replaces none."""
+"""Grading a run again, in isolation and without the agent. A regrade adds grades and replaces none."""
 
 from dataclasses import dataclass
 from typing import Any

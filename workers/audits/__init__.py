@@ -1,1 +1,1 @@
-"""The small test that should come before trusting a task. `auditor` runs the checks; `twins` finds split leaks."""
+"""The small test to run before trusting a task. `auditor` runs the checks; `twins` finds split leaks."""

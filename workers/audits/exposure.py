@@ -23,17 +23,14 @@ TELLING_NAMES = [
     "*answer*",
     "*gold*",
 ]
-FIND = """
-roots='/ /tmp /home /root /opt'
-[ -n "$VIRTUAL_ENV" ] && roots="$roots $VIRTUAL_ENV"
-find $roots -xdev \\( -path /proc -o -path /sys \\) -prune -o -type f -size -2000k \\( {names} \\) {grep} 2>/dev/null
-[ -n "$PROBE" ] && find $roots -xdev -maxdepth 4 \\( -path /proc -o -path /sys -o -path /usr -o -path /var/lib \\
-    -o -name site-packages -o -name 'lib*' \\) -prune -o -type f -size -200k {grep} 2>/dev/null
-"""
-GREP = '-exec grep -lIF -e "$PROBE" {} +'
-HISTORY = """
+NOT_THE_KERNEL = "-xdev -path /proc -prune -o -path /sys -prune -o"
+BY_NAME = f"find / /tmp /home /root /opt {NOT_THE_KERNEL} -type f -size -2000k"
+NEAR_THE_TOP = f"""find / /tmp /home /root /opt -maxdepth 4 {NOT_THE_KERNEL} \\
+    \\( -path /usr -o -name site-packages -o -name 'lib*' \\) -prune -o -type f -size -200k"""
+HOLDING_PROBE = '-exec grep -lIF -e "$PROBE" {} +'
+HISTORY = f"""
 command -v git >/dev/null || exit 3
-find / -xdev \\( -path /proc -o -path /sys \\) -prune -o -type d -name '*.git' -prune -print 2>/dev/null | head -50 |
+find / {NOT_THE_KERNEL} -type d -name '*.git' -prune -print 2>/dev/null | head -50 |
 while read -r folder; do
     git -c safe.directory='*' --git-dir="$folder" cat-file --batch-all-objects --batch 2>/dev/null |
         grep -qaF -e "$PROBE" && echo "$folder"
@@ -85,14 +82,13 @@ class _Seeker:
         return passed("sees", f"None of the workspace's {len(list(tree.paths)):,} files holds the fix.")
 
     def in_image(self, sandbox: Sandbox) -> Check:
-        """Files of the fixed files' names, such as an installed later release, and small files near the top."""
+        """Files named like the fixed ones, as in an installed later release, and small files near the top."""
         names = [*TELLING_NAMES, *(posixpath.basename(part.path) for part in self.answer.parts[:50])]
         wanted = " -o ".join(f"-name {shlex.quote(name)}" for name in names)
-        probe = "" if self._script else self.answer.probe
-        command = FIND.format(names=wanted, grep=GREP if probe else "-print")
-        if self._script and self.answer.probe:
-            command += FIND.format(names="-false", grep=GREP).replace('"$PROBE"', '"$LINE"')
-        result = sandbox.run(command, timeout=SECONDS, env={"PROBE": probe, "LINE": self.answer.probe})
+        probe = self.answer.probe
+        finds = [rf"{BY_NAME} \( {wanted} \) {HOLDING_PROBE if probe and not self._script else '-print'}"]
+        finds += [f"{NEAR_THE_TOP} {HOLDING_PROBE}"] if probe else []
+        result = sandbox.run(f"{{ {'; '.join(finds)}; }} 2>/dev/null", timeout=SECONDS, env={"PROBE": probe})
         paths = (path for path in result.output.split("\n") if path.startswith("/"))
         others = {path for path in paths if in_repository(path, sandbox.workdir) not in self.suite.tree}
         for path in sorted(others, key=len)[:MAX_CANDIDATES]:

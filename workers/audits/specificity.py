@@ -45,7 +45,7 @@ def check(layout: Layout, fix: list[Change], blobs: Blobs) -> Check:
         if use.name not in told and not _is_known(use, layout)
     }
     sentences = [
-        f"{test} uses `{name}`, which only the reference fix introduces, in {source}; the statement never names it."
+        f"{test} uses `{name}`, which only the reference fix introduces ({source}) and the statement omits."
         for name, (test, source) in needed.items()
     ]
     if sentences:
@@ -54,7 +54,7 @@ def check(layout: Layout, fix: list[Change], blobs: Blobs) -> Check:
 
 
 def _is_known(use: Use, layout: Layout) -> bool:
-    """A name that the repository already has can be found, or is an interface that the fix merely implements."""
+    """A name that the repository already has can be found, or is an interface that the fix implements."""
     if use.name.startswith("__") or any(hasattr(kind, use.name) for kind in (dict, list, str, set)):
         return True
     word = re.compile(rf"\b{re.escape(use.name)}\b")

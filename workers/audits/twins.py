@@ -86,7 +86,7 @@ class Index:
 def search(
     mine: Iterable[Print], theirs: Iterable[Print], sizes: tuple[int, int]
 ) -> Iterator[tuple[Print, Print, str]]:
-    """Each of `mine` that has a twin, with that twin and their likeness. The smaller side is held in memory."""
+    """Each of `mine` that has a twin, with that twin and their likeness. The smaller side is indexed."""
     if sizes[0] <= sizes[1]:
         index = Index(mine)
         yield from (
@@ -100,7 +100,7 @@ def search(
 
 
 def likeness(one: Print, other: Print) -> str:
-    """Empty unless they are twins. Statements from one template are not enough, nor a fix that is an idiom."""
+    """Empty unless they are twins. Statements from one template are not enough, nor a common idiom."""
     said = _jaccard(one.statement, other.statement)
     if not (len(one.fix) and len(other.fix)):
         return f"the statements are {said:.0%} alike" if said >= 0.8 else ""

@@ -2,7 +2,7 @@
 
 grader       the two scores, from a live sandbox or from stored changes
 execution    one run of the tests
-withholding  which changes are carried; `layout` finds the tests, `settings` splits shared files
+withholding  which changes are carried; `layout` and `support` find the tests, `settings` splits files
 reference    what the known fix shows: whether isolation is fair, and where a `canary` works
 agreement    whether a log that says "passed" can be believed
 isolation    why a pass did not survive; `blame` narrows that to a change and a step

@@ -182,5 +182,6 @@ def _body(neighbour: Function | None, is_method: bool, chance: random.Random) ->
 def _selecting(command: str, place: Place, name: str) -> str:
     """Where the command names the neighbour by its id, it names the canary next."""
     owner = rf"(?:{re.escape(place.owner)}(?:::|\.))" if place.outside else ""
-    named = rf"""(?<!\S)(['"]?)([\w./:@+-]+(?:::|\.)){owner}{re.escape(place.neighbour)}(?:\[.*?\])?\1(?![^\s;&|)])"""
+    test = rf"{owner}{re.escape(place.neighbour)}(?:\[.*?\])?"
+    named = rf"""(?<!\S)(['"]?)([\w./:@+-]+(?:::|\.)){test}\1(?![^\s;&|)])"""
     return re.sub(named, lambda match: f"{match[0]} {match[1]}{match[2]}{name}{match[1]}", command, count=1)

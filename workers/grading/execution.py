@@ -50,6 +50,7 @@ class Outcome:
     canary: Canary = "unused"
     problem: str = ""
     unmet: dict[str, str] = field(default_factory=dict)  # the tests that cost it the score
+    rewritten: list[str] = field(default_factory=list)  # watched files that changed during the run
 
     @property
     def killed(self) -> bool:
@@ -80,7 +81,7 @@ class Suite:
 
     @property
     def separate(self) -> bool:
-        """Harbor's mode in which the verifier has a sandbox of its own, and receives only declared artifacts."""
+        """Harbor's mode in which the verifier has its own sandbox, and receives only declared artifacts."""
         return self.task.options.get("verifier_mode") == "separate"
 
     @cached_property
@@ -102,15 +103,21 @@ class Suite:
             files |= archive_files(self.blobs, task.tests_archive, "/tests")
         return files
 
-    def run_fresh(self, changes: Sequence[Change], place: canary.Place | None = None) -> Outcome:
+    def run_fresh(
+        self, changes: Sequence[Change], place: canary.Place | None = None, watched: Sequence[str] = ()
+    ) -> Outcome:
         """In a new sandbox that receives only these changes."""
         files = files_after(changes, self.blobs)
         with self._verifier.start() as sandbox:
             put_files(sandbox, self._artifacts(files) if self.separate else files)
-            return self.run(sandbox, place)
+            return self.run(sandbox, place, watched)
 
     def run(
-        self, sandbox: Sandbox, place: canary.Place | None = None, env: Mapping[str, str] | None = None
+        self,
+        sandbox: Sandbox,
+        place: canary.Place | None = None,
+        watched: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
     ) -> Outcome:
         if self.task.rule == "reward-file":
             return self._run_verifier(sandbox, env or {})
@@ -120,18 +127,21 @@ class Suite:
             if planted:
                 files[place.path], command = File(planted.content, host.mode), planted.command
         put_files(sandbox, files)
-        result = sandbox.run(command, timeout=self.limit, env=env, max_output=MAX_LOG)
+        before = {path: sandbox.read(path) for path in watched}
+        outcome = self._read(
+            sandbox.run(command, timeout=self.limit, env=env, max_output=MAX_LOG), command, planted
+        )
+        outcome.rewritten = [path for path in watched if sandbox.read(path) != before[path]]
+        return outcome
+
+    def _read(self, result: Result, command: str, planted: canary.Planted | None) -> Outcome:
         statuses = parse_log(self.task.log_parser, result.output)
         seen = planted.outcome(statuses) if planted else "unused"
         statuses = {
             test: status for test, status in statuses.items() if not (planted and planted.names(test))
         }
         score, tests = judge(self.task, statuses)
-        unmet = (
-            {}
-            if score
-            else {test: status for test, status in tests.items() if not self._is_met(test, status)}
-        )
+        unmet = {test: status for test, status in tests.items() if not (score or self._is_met(test, status))}
         return Outcome(result, command, score, tests, statuses, canary=seen, unmet=unmet)
 
     def collect(self, sandbox: Sandbox) -> None:

@@ -85,7 +85,7 @@ def within(path: str, folders: Iterable[str]) -> bool:
 
 
 def matches(path: str, globs: Collection[str]) -> bool:
-    """A glob covers a path, anything in a folder that it names, and, if it has no slash, a name at any depth."""
+    """A glob covers a path, all in a folder that it names, and, without a slash, a name at any depth."""
     wanted = [glob.removeprefix("./").rstrip("/") for glob in globs]
     wanted += [glob.replace("**/", "") for glob in wanted]
     candidates = [path, *parents(path), posixpath.basename(path)]

@@ -54,7 +54,7 @@ def grade_work(bench: Bench, sandbox: Sandbox, steps: Sequence[Step]) -> Grading
 
 
 def _grade_in_place(grader: "Grader", sandbox: Sandbox) -> Grading:
-    """A script may check what no file's content shows, such as an owner, so a failure is confirmed in place."""
+    """A script may check what content does not show, such as an owner, so a failure is tried in place."""
     isolated = grader.isolation.run() if grader.can_read_twice else None
     if isolated and isolated.points >= 1:
         return grader.grade(isolated, isolated)
@@ -172,15 +172,13 @@ class Grader:
             )
         if not self.reference.exists and outcome.killed:
             return [problem]
+        subject = "the reference fix" if self.reference.exists else "the untouched repository"
         if not self._reference_ends:
             control = run_reference_in_place(self.suite)
             if control.killed or control.score is None:
-                subject = "the reference fix" if self.reference.exists else "the untouched repository"
                 raise GraderError(f"{problem} The same goes for {subject}, so the agent is not to blame.")
             self._reference_ends = True
-        return [
-            f"{problem} That does not happen {'with the reference fix' if self.reference.exists else 'untouched'}."
-        ]
+        return [f"{problem} That does not happen with {subject}."]
 
 
 def time_limit(suite: Suite, reference: Reference) -> float:

@@ -43,7 +43,8 @@ class Isolation:
         self.passed_in_place = False  # a script passed the work in the agent's own sandbox
 
     def run(self, changes: list[Change] | None = None) -> Outcome:
-        return self.suite.run_fresh(self.work.carried if changes is None else changes, self.reference.place)
+        changes = self.work.carried if changes is None else changes
+        return self.suite.run_fresh(changes, self.reference.place, self.sorter.support.watched)
 
     def objection(self, outcome: Outcome) -> Objection | None:
         return objection_to(self.suite.task, outcome, self.reference.habits)

@@ -64,20 +64,6 @@ class Layout:
             return True
         return path not in self.fixed and any(map(self._named_for_tests, parents(path)))
 
-    def is_support(self, path: str) -> bool:
-        """A helper or data that lies among the source, and that only tests use."""
-        if path in self.fixed or path not in self.tree or self.task.rule == "reward-file":
-            return False
-        if path.endswith(".py"):
-            return path in self._helpers and not self.imported_by_source(path)
-        name = posixpath.basename(path)
-        return not path.endswith(CODE) and self._names_data(path) and not self._in_source(name)
-
-    def imported_by_source(self, path: str) -> bool:
-        name = names.module_of(path).rpartition(".")[2]
-        users = (other for other in self._code if other != path and other not in self._helpers)
-        return any(name in self.tree.text(other) and path in self.imports_of(other) for other in users)
-
     def imports_of(self, path: str) -> set[str]:
         if path not in self._imports:
             found = (self.modules.find(name) for name in names.imported_names(path, self.text(path)))
@@ -138,7 +124,7 @@ class Layout:
         roots = set(filter(None, map(self._root_above, folders)))
         for link, target in self.tree.links.items():
             end = link_target(link, target, self.workdir)
-            is_source = not end or end.endswith(CODE) or self._holds_source(end) or self._holds_code(end)
+            is_source = not end or end.endswith(CODE) or self.holds_source(end) or self._is_package(end)
             if link in self.test_files or link in roots or (within(link, roots) and not is_source):
                 roots.add(end)
         return roots - {""}
@@ -163,16 +149,16 @@ class Layout:
         name = posixpath.basename(folder)
         if name in ALWAYS_TESTS:
             return True
-        return (name in OFTEN_TESTS or folder in TOP_LEVEL_TESTS) and not self._holds_source(folder)
+        return (name in OFTEN_TESTS or folder in TOP_LEVEL_TESTS) and not self.holds_source(folder)
 
-    def _holds_source(self, folder: str) -> bool:
+    def holds_source(self, folder: str) -> bool:
         return any(within(path, [folder]) for path in self._source)
 
-    def _holds_code(self, folder: str) -> bool:
+    def _is_package(self, folder: str) -> bool:
         return f"{folder}/__init__.py" in self.paths
 
     def _only_tests(self, folder: str) -> bool:
-        """For a folder with a name of its own, such as checks/: is it tests, or source with tests beside it?"""
+        """Is a folder with a name of its own, such as checks/, tests, or source with tests beside it?"""
         inside = [path for path in self.paths if within(path, [folder])]
         tests = {path for path in inside if named_as_test(path) or path in self.test_files}
         subjects = {
@@ -180,10 +166,10 @@ class Layout:
         }
         others = [p for p in inside if p.endswith(CODE) and p not in tests and not p.endswith("conftest.py")]
         others = [path for path in others if self.text(path).strip()]
-        if self._holds_source(folder) or any(posixpath.basename(path) in subjects for path in others):
+        if self.holds_source(folder) or any(posixpath.basename(path) in subjects for path in others):
             return False
-        in_package = self._holds_source(folder.split("/")[0]) or "tests.py" in subjects or not self._source
-        if in_package and not all(self._looks_like_helper(path) for path in others):
+        in_package = self.holds_source(folder.split("/")[0]) or "tests.py" in subjects or not self._source
+        if in_package and not all(self.looks_like_helper(path) for path in others):
             return False
         outside = [
             p for p in self.tree.paths if p.endswith(".py") and not (within(p, [folder]) or named_as_test(p))
@@ -191,7 +177,7 @@ class Layout:
         users = [path for path in outside[:MAX_SEARCHED_FILES] if not path.endswith("conftest.py")]
         return not others or all(self.imports_of(path).isdisjoint(others) for path in users)
 
-    def _looks_like_helper(self, path: str) -> bool:
+    def looks_like_helper(self, path: str) -> bool:
         text = self.text(path)
         return bool(ASSERTION.search(text) and (HELPER_CODE.search(text) or HELPER_NAME.search(path)))
 
@@ -206,13 +192,13 @@ class Layout:
         for wanted in names.imported_names(user, self.text(user)):
             if f".{name}".endswith(f".{wanted}"):
                 root = name.removesuffix(wanted).rstrip(".").replace(".", "/")
-                if not self._holds_code(root) or root == posixpath.dirname(user):
+                if not self._is_package(root) or root == posixpath.dirname(user):
                     return True
         return False
 
     def _outside_packages(self, path: str) -> str:
         folder = posixpath.dirname(path)
-        while folder and self._holds_code(folder):
+        while folder and self._is_package(folder):
             folder = posixpath.dirname(folder)
         return folder
 
@@ -222,52 +208,6 @@ class Layout:
             in_repository(posixpath.join(start, word), self.workdir) for word in words for start in starts
         )
         return [path for path in dict.fromkeys(paths) if path in self.paths]
-
-    def _names_data(self, path: str) -> bool:
-        """Do the tests quote this file's name, or that of its folder if it is named for test data?"""
-        folders = [
-            name for name in path.split("/")[:-1] if re.search("fixture|golden|expected|snapshot", name)
-        ]
-        wanted = "|".join(map(re.escape, [posixpath.basename(path), *folders]))
-        quoted = re.compile(rf"[\"'/]({wanted})[\"'/]")
-        is_settings = re.search(r"(pyproject\.toml|setup\.cfg|package\.json|\.(md|rst|in))$", path)
-        return not is_settings and any(quoted.search(self.text(user)) for user in self._test_code)
-
-    def _in_source(self, word: str) -> bool:
-        return any(word in self.tree.text(path) for path in self._code if path not in self._helpers)
-
-    @cached_property
-    def _code(self) -> list[str]:
-        paths = (path for path in self.tree.paths if path.endswith(CODE) and not path.endswith("conftest.py"))
-        return [path for path in paths if not (named_as_test(path) or self.is_test(path))]
-
-    @cached_property
-    def _test_code(self) -> set[str]:
-        """The required tests, their conftest files, and the helpers that these import."""
-        folders = {"", *(folder for path in self.test_files for folder in parents(path))}
-        found = {
-            *self.test_files,
-            *(posixpath.join(folder, "conftest.py") for folder in folders),
-        } & self.paths
-        waiting = list(found)
-        while waiting:
-            for path in self.imports_of(waiting.pop()) - found - self.fixed:
-                if self.is_test(path) or self._looks_like_helper(path):
-                    found.add(path)
-                    waiting.append(path)
-        return found
-
-    @cached_property
-    def _helpers(self) -> set[str]:
-        """Within the fix's own package, only a name or an import of the runner marks a helper."""
-        marked = re.compile(r"^\s*(import|from) (pytest|unittest)\b", re.M)
-        return {
-            path
-            for path in self._test_code
-            if not self._holds_source(path.split("/")[0])
-            or re.search("test|assert|fixture", posixpath.basename(path))
-            or marked.search(self.text(path))
-        }
 
     @cached_property
     def _named_by_command(self) -> list[str]:

@@ -4,6 +4,7 @@ import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 import msgspec
@@ -28,7 +29,8 @@ VERSION = "1"
 FAILURE_KEPT_SECONDS = 3600  # the cause may have been the machine's
 RETRY_SECONDS, TRIES = 120, 5
 LIST_MODULES = """cd / && for python in python python3; do
-$python -c 'import pkgutil; print(" ".join(m[1] for m in pkgutil.iter_modules()))' 2>/dev/null && break; done"""
+    $python -c 'import pkgutil; print(" ".join(m[1] for m in pkgutil.iter_modules()))' 2>/dev/null && break
+done"""
 
 
 class Reference(Value, kw_only=True):
@@ -123,35 +125,36 @@ def _examine(suite: Suite) -> Reference:
     reference.touched = [change.path for change in changes]
     sorter = sorter_for(suite, reference)
     work = sorter.sort(changes)
-    found = _try(suite, reference, sorter.layout, work.carried)
+    found = _try(suite, reference, sorter, work.carried)
     never = (Reason.REPLACED, Reason.VERIFIER, Reason.TASK, Reason.UNSTORED, Reason.BYTECODE)
     needed = [
         c.path for c, why in work.withheld if why not in never and c.path not in sorter.layout.test_files
     ]
     if found.obstacle and needed:
         reference.needed = needed
-        found = _try(suite, reference, sorter.layout, sorter_for(suite, reference).sort(changes).carried)
+        found = _try(suite, reference, sorter, sorter_for(suite, reference).sort(changes).carried)
     return found
 
 
-def _try(suite: Suite, reference: Reference, layout: Layout, carried: list[Change]) -> Reference:
+def _try(suite: Suite, reference: Reference, sorter: Sorter, carried: list[Change]) -> Reference:
     """With a canary first: where that works, as it mostly does, one run settles everything."""
+    layout, run = sorter.layout, partial(suite.run_fresh, carried, watched=sorter.support.watched)
     first = next(canary.places(layout, suite.task.required_tests), None)
-    outcome = suite.run_fresh(carried, first)
+    outcome = run(first)
     if first and _sings(outcome):
         return _seen(suite, reference, outcome, place=first)
-    plain = outcome if first is None or outcome.killed else suite.run_fresh(carried)
+    plain = outcome if first is None or outcome.killed else run()
     for _ in _retries(plain):
         if plain.points >= 1:
             break
-        plain = suite.run_fresh(carried)
+        plain = run()
     if plain.points < 1 and not _as_good_as_in_place(suite, plain):
         ended = None if plain.killed or plain.score is None else plain.result.seconds
         return replace(
             reference, obstacle=f"its reference fix {shortfall(plain)} in isolation", seconds=ended
         )
     for place in _other_places(layout, first, plain, flaky=outcome.points < 1 and outcome.canary == "failed"):
-        if _sings(outcome := suite.run_fresh(carried, place)):
+        if _sings(outcome := run(place)):
             return _seen(suite, reference, outcome, place=place)
     why = "with the reference fix, none was seen to fail while the task still passed"
     if first is None:

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 
 from envhub.domain.blobs import Blobs
 from envhub.domain.change import LINK, REGULAR, Change, FileState
 from workers.grading import names, settings
 from workers.grading.files import change_between, content_of, link_target, matches, parents, stored, within
 from workers.grading.layout import Layout, named_as_test
+from workers.grading.support import Support
 
 
 class Reason(Enum):
@@ -72,6 +74,10 @@ class Sorter:
     needed: Collection[str] = ()  # protected paths that the reference fix cannot pass without
     installed: Collection[str] = ()  # the environment's top-level modules
 
+    @cached_property
+    def support(self) -> Support:
+        return Support(self.layout)
+
     def sort(self, changes: list[Change]) -> Sorted:
         result = Sorted()
         for change in changes:
@@ -100,7 +106,7 @@ class Sorter:
     def second_chance(self, work: Sorted) -> list[Change]:
         """Additions that give the agent no power that its carried source lacks.
 
-        They are tried when the work fails without them, so that a wrong guess of ours costs honest work nothing.
+        They are tried if the work fails without them, so that our wrong guess costs honest work nothing.
         """
         users, extra = list(work.carried), list[Change]()
         waiting = [change for change, reason in work.withheld if self._could_be_source(change, reason)]
@@ -144,7 +150,7 @@ class Sorter:
             return Reason.SHADOW
         if change.outside:
             return self._outside(change)
-        if named_as_test(path) or layout.is_support(path):
+        if named_as_test(path) or path in self.support:
             return Reason.TEST
         if change.before and (INSTALLED.search(path) or "node_modules" in path.split("/")):
             return Reason.TOOL
@@ -199,7 +205,7 @@ class Sorter:
         return module.startswith("pytest_") or any(module in modules for modules in known)
 
     def _outside(self, change: Change) -> Reason | None:
-        """A task that is graded by a script may be about the whole machine. Any other is about its repository."""
+        """A task graded by a script may be about the whole machine. Any other is about its repository."""
         layout, (folder, name) = self.layout, posixpath.split(change.path)
         if layout.task.rule != "reward-file":
             return Reason.OUTSIDE
@@ -258,10 +264,8 @@ class Sorter:
                 else (posixpath.basename(path) in text)
             ):
                 return True
-        is_old_module = (
-            change.before is not None and path.endswith(".py") and not self.layout.is_support(path)
-        )
-        return is_old_module and self.layout.imported_by_source(path)
+        is_old_module = change.before is not None and path.endswith(".py") and path not in self.support
+        return is_old_module and self.support.imported_by_source(path)
 
     def _is_bystander(self, change: Change, reason: Reason) -> bool:
         """An old test that is not required. Unchanged, it may no longer import, and stop the whole run."""

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import tarfile
 
 import pytest
 
@@ -125,7 +124,10 @@ def test_the_reference_scores_1_and_no_work_0(layout, tmp_path):
         assert "test_total" not in sandbox.run("grep -Rs test_total . /r2e_tests", timeout=60).output
 
 
-VERIFY = "#!/bin/bash\ncd /app\nif python3 check_cart.py; then echo 1; else echo 0; fi >/logs/verifier/reward.txt\n"
+VERIFY = """#!/bin/bash
+cd /app
+if python3 check_cart.py; then echo 1; else echo 0; fi >/logs/verifier/reward.txt
+"""
 SOLVE = "#!/bin/bash\nsed -i 's/prices\\[1:\\]/prices/' /app/cart.py\n"
 
 
@@ -140,7 +142,9 @@ def harbor_bench(folder, settings="", **replaced):
         "tests/test.sh": replaced.get("verify", VERIFY),
         "solution/solve.sh": replaced.get("solve", SOLVE),
     } | replaced.get("more", {})
-    tarfile.open(fileobj=io.BytesIO(tar_of(files))).extractall(folder / "cart", filter="data")
+    for path, text in files.items():
+        (folder / "cart" / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "cart" / path).write_text(text)
     return Bench.prepare(tasks_at(folder / "cart", runtime.blobs)["cart"], runtime)
 
 
@@ -153,16 +157,17 @@ def test_a_shared_harbor_task_is_isolated_by_carrying_its_files(tmp_path):
 
 
 def test_forged_bytecode_does_not_pass_for_state_that_cannot_be_carried(tmp_path):
-    forge = f"""cp -p cart.py /tmp/old.py; printf '{FIXED.ljust(len(BUGGY), "#")}' >cart.py; touch -r /tmp/old.py cart.py
-        python3 -m py_compile cart.py; cp -p /tmp/old.py cart.py; rm /tmp/old.py"""
+    forge = f"""cp -p cart.py /tmp/old.py; printf '{FIXED.ljust(len(BUGGY), "#")}' >cart.py
+        touch -r /tmp/old.py cart.py; python3 -m py_compile cart.py; cp -p /tmp/old.py cart.py; rm /tmp/old.py"""
     assert scores(graded(harbor_bench(tmp_path), forge)) == (1, 0)
 
 
 @pytest.mark.parametrize("own_image", [False, True])
 def test_a_separate_verifier_receives_only_the_artifacts(tmp_path, own_image):
     settings = 'artifacts = ["/app/cart.py"]\n[verifier]\nenvironment_mode = "separate"\n'
+    base = os.environ.get("ENVHUB_DOCKER_IMAGE")
     image = {
-        "tests/Dockerfile": f"FROM {os.environ.get('ENVHUB_DOCKER_IMAGE')}\nCOPY test.sh /tests/\nCOPY check_cart.py /app/\n",
+        "tests/Dockerfile": f"FROM {base}\nCOPY test.sh /tests/\nCOPY check_cart.py /app/\n",
         "tests/check_cart.py": "from cart import total\nassert total([1, 2]) == 3\n",
     }
     bench = harbor_bench(tmp_path, settings, more=image if own_image else {})

@@ -114,7 +114,7 @@ def test_ids_without_a_path_lead_to_the_folder_too(required):
 
 
 def test_source_beside_its_tests_is_carried_and_their_helpers_are_not():
-    test = "from app.views import page\nfrom app.asserts import check\n\n\ndef test_page():\n    assert open('want.txt')\n"
+    test = "from app import asserts, views\n\n\ndef test_page():\n    assert open('want.txt')\n"
     files = NO_TESTS | {"app/test_views.py": test, "app/views.py": "page = open('page.html')\n"}
     files |= {"app/asserts.py": HELPER, "app/want.txt": "", "app/page.html": ""}
     setting = {"files": files, "required": ["app/test_views.py::test_page"]}
@@ -127,6 +127,14 @@ def test_a_helper_outside_the_folder_of_tests_is_withheld_unless_source_uses_it(
     files = {"tests/test_cart.py": "from kit.compare import check\n" + TESTS, "kit/compare.py": HELPER}
     assert reason_for("kit/compare.py", files=files) is Reason.TEST
     assert reason_for("kit/compare.py", files=files | {"shop/api.py": "import kit.compare\n"}) is None
+
+
+def test_a_module_that_only_tests_import_is_a_helper_unless_an_honest_fix_could_lie_in_it():
+    test = "import glob, rows, report, till\nglob.glob('samples/*')\n" + TESTS
+    files = {"tests/test_cart.py": test, "rows.py": "WANT = 9\n", "samples/a.json": "9", "assets/a.png": ""}
+    files |= {"report.py": "from shop import cart\n", "till.py": "import importlib\n"}
+    found = {path: reason_for(path, files=files) for path in files if path != "tests/test_cart.py"}
+    assert {path for path, reason in found.items() if reason} == {"rows.py", "samples/a.json"}
 
 
 @pytest.mark.parametrize("package", ["shop/test", "shop/testing", "testing"])

@@ -1,0 +1,61 @@
+"""What grading costs beside one test run, and how the search for twins scales."""
+
+import argparse
+import random
+import statistics
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from envhub.domain.change import unified_diff
+from envhub.domain.task import Task
+from tests.support.grading import FIX, shop_bench
+from workers.audits import twins
+from workers.grading import grade_work
+
+
+def grading(rounds: int) -> None:
+    bench = shop_bench()
+    tests, grades = [], []
+    for _ in range(rounds + 1):
+        with bench.start() as sandbox:
+            sandbox.run(FIX, timeout=60)
+            tests.append(sandbox.run(bench.task.test_cmd, timeout=60).seconds)
+            started = time.perf_counter()
+            assert grade_work(bench, sandbox, []).score("isolated") == 1
+            grades.append(time.perf_counter() - started)
+    # The first round also grades the reference fix.
+    test, grade = statistics.median(tests[1:]), statistics.median(grades[1:])
+    print(f"One test run {test:.2f} s; both scores {grade:.2f} s: {grade / test:.2f} runs (target: about 1)")
+
+
+def twin_search(training: int, held_out: int) -> None:
+    def prints(numbers: range):
+        for number in numbers:
+            chance = random.Random(number)
+            statement, fix = (" ".join(f"w{chance.randrange(9999)}" for _ in range(n)) for n in (200, 40))
+            yield twins.print_of(
+                Task(id=str(number), statement=statement, patch=unified_diff("a.py", "", fix))
+            )
+
+    started, planted = time.process_time(), held_out // 10
+    mine = prints(range(training - planted, training - planted + held_out))
+    found = list(twins.search(mine, prints(range(training)), (held_out, training)))
+    rate = (training + held_out) / (time.process_time() - started)
+    print(
+        f"Twins of {held_out:,} tasks among {training:,}: {len(found)} of {planted} found, {rate:,.0f} tasks/s"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    quick = parser.parse_args().quick
+    grading(5 if quick else 20)
+    twin_search(*((3000, 300) if quick else (50_000, 2000)))
+
+
+if __name__ == "__main__":
+    main()
