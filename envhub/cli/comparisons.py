@@ -91,6 +91,7 @@ def _refuse(refusal: Refusal, *, as_json: bool) -> NoReturn:
         + " ".join(f"--set {name}=..." for name in fields)
         for run, fields in refusals.undeclared(refusal)
     ]
+    ways += [refusals.DECLARING_FAILS] * refusals.beyond_declaring(refusal)
     ways += [
         f"To rerun {model.name} under the setup of {like.name}: /runs/new/?like={like.pk}&model_of={model.pk}"
         for model, like in refusals.reruns(refusal)

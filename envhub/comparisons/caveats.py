@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from envhub.comparisons.comparing import Comparison, Contrast, Entry
 from envhub.comparisons.gate import setup_of
+from envhub.comparisons.refusals import name_of
 from envhub.comparisons.tallies import counts, with_errors_passed
-from envhub.comparisons.wording import several
+from envhub.comparisons.wording import several, signed_points
 from envhub.domain.setup import RECORDED
 from envhub.stats.paired import ALPHA, paired_difference
 
@@ -29,10 +30,13 @@ def warnings_of(comparison: Comparison) -> list[str]:
 def notes_of(comparison: Comparison) -> list[str]:
     pairing, run = comparison.pairing, comparison.entries[0].run
     notes = []
-    if unrecorded := [field for field in RECORDED if field not in setup_of(run)]:
+    if unrecorded := [name_of(field) for field in RECORDED if field not in setup_of(run)]:
         notes.append(
             f"Not recorded in any of these runs, and so not shown to match: {', '.join(unrecorded)}."
         )
+    if len(comparison.contrasts) == 1 and any(entry.errors for entry in comparison.entries):
+        least, most = map(signed_points, comparison.contrasts[0].bounds)
+        notes.append(f"The errors allow any difference from {least} to {most} points.")
     if pairing.by_id:
         notes.append(f"{several(pairing.by_id, 'task')} paired by id alone, for want of a content hash.")
     if pairing.assumed:
@@ -44,7 +48,7 @@ def notes_of(comparison: Comparison) -> list[str]:
     if comparison.score == "isolated":
         notes.append("An episode with no isolated score enters with its reported one.")
     notes.extend(
-        f"{entry.run.name} has no result for {several(entry.missing, 'planned attempt')}, counted as not passed."
+        f"{entry.run.name} has no result for {several(entry.missing, 'attempt')}, counted as not passed."
         for entry in comparison.entries
         if entry.missing
     )
@@ -100,4 +104,4 @@ def _uneven_review(entries: list[Entry]) -> Iterator[str]:
 def _uneven_isolation(comparison: Comparison) -> Iterator[str]:
     without = [tally.run.name for tally in comparison.pairing.tallies if not tally.scored["isolated"]]
     if 0 < len(without) < len(comparison.entries):
-        yield f"{', '.join(without)}: never graded in isolation, unlike the rest. Regrade to hold all to one test."
+        yield f"{', '.join(without)}: never graded in isolation, unlike the rest. Regrade to even them."

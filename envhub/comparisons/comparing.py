@@ -72,7 +72,7 @@ class Contrast:
     def _reach(self) -> str:
         if (least := self.difference.detectable) is None:
             return f"Fewer than {FEWEST_DIFFERING} tasks cannot show any difference."
-        return f"The smallest difference these tasks could reliably have shown is about {least * 100:.1f} points."
+        return f"The smallest difference these tasks could reliably show is about {least * 100:.1f} points."
 
 
 @dataclass

@@ -1,13 +1,14 @@
 """Lines up the tasks of several runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress, zip_longest
 
 from envhub.comparisons.tallies import Tally, TaskTally, broken_test
 from envhub.reviews.models import BrokenTask
 
-Row = list[TaskTally | None]  # one task, in each run that has it
+Column = list[TaskTally | None]  # one run's tasks, with a gap for each that only others have
 
 
 @dataclass
@@ -32,73 +33,76 @@ class Pairing:
 
 
 def pair(tallies: Sequence[Tally], broken: Mapping[int, list[BrokenTask]]) -> Pairing:
-    rows = _line_up(tallies)
-    names = Counter(next(filter(None, row)).task_id for row in rows)
-    assumed = _fill_unnamed(rows, tallies) if len(names) == len(rows) else False
+    ids, columns = _line_up(tallies)
+    namesakes = Counter(ids)
+    assumed = len(namesakes) == len(ids) and _fill_unnamed(ids, columns, tallies)
     confirmed = [row for tally in tallies for row in broken[tally.run.pk]]
     is_broken = broken_test(confirmed)
-    shared, left_out = [], [] if assumed else _unnamed(tallies)
-    for row in rows:
-        tasks = list(filter(None, row))
-        if confirmed and any(map(is_broken, tasks)):
+    kept, left_out = [], [] if assumed else _unnamed(tallies)
+    for task_id, row in zip(ids, zip(*columns, strict=True), strict=True):
+        reason = ""
+        if confirmed and any(map(is_broken, filter(None, row))):
             reason = "confirmed broken"
-        elif len(tasks) == len(row):
-            shared.append(tasks)
-            continue
-        else:
-            reason = "its content differs" if names[tasks[0].task_id] > 1 else "not in every run"
-        left_out.append(LeftOut(tasks[0].task_id, reason, [at for at, task in enumerate(row) if task]))
-    columns = [[row[at] for row in shared] for at in range(len(tallies))]
-    by_id = sum(not all(task.task_hash for task in row) for row in shared)
-    return Pairing(list(tallies), columns, left_out, by_id, assumed)
+        elif not all(row):
+            reason = "its content differs" if namesakes[task_id] > 1 else "not in every run"
+        kept.append(not reason)
+        if reason:
+            left_out.append(LeftOut(task_id, reason, [at for at, task in enumerate(row) if task]))
+    shared = [list(filter(None, compress(column, kept))) for column in columns]
+    by_id = {at for column in shared for at, task in enumerate(column) if not task.task_hash}
+    return Pairing(list(tallies), shared, left_out, len(by_id), assumed)
 
 
-def _line_up(tallies: Sequence[Tally]) -> list[Row]:
+def _line_up(tallies: Sequence[Tally]) -> tuple[list[str], list[Column]]:
     """By content hash where both sides have one, whatever the ids; otherwise by id."""
-    rows: list[Row] = []
+    ids: list[str] = []
     hashes: list[str] = []
-    with_id: dict[str, list[int]] = {}
-    with_hash: dict[str, list[int]] = {}
-
-    def place(at: int, task: TaskTally, index: int) -> None:
-        rows[index][at] = task
-        if task.task_hash and not hashes[index]:
-            hashes[index] = task.task_hash
-            with_hash.setdefault(task.task_hash, []).append(index)
-
-    for at, tally in enumerate(tallies):
-        # The same id is tried first, since two tasks of one run may have the same content.
-        unplaced = []
-        for task in (task for task in tally.tasks if task.task_id):
-            for index in with_id.get(task.task_id, ()):
-                if not task.task_hash or hashes[index] in ("", task.task_hash):
-                    place(at, task, index)
-                    break
-            else:
-                unplaced.append(task)
-        for task in unplaced:
-            twins = with_hash.get(task.task_hash, ()) if at else ()
-            index = next((twin for twin in twins if rows[twin][at] is None), len(rows))
-            if index == len(rows):
-                rows.append([None] * len(tallies))
-                hashes.append("")
-                with_id.setdefault(task.task_id, []).append(index)
-            place(at, task, index)
-    return rows
+    columns: list[Column] = []
+    for tally in tallies:
+        column, new = _match(tally, ids, hashes)
+        hashes = [
+            known or (task.task_hash if task else "") for known, task in zip(hashes, column, strict=True)
+        ]
+        ids += [task.task_id for task in new]
+        hashes += [task.task_hash for task in new]
+        columns = [*(earlier + [None] * len(new) for earlier in columns), [*column, *new]]
+    return ids, columns
 
 
-def _fill_unnamed(rows: list[Row], tallies: Sequence[Tally]) -> bool:
+def _match(tally: Tally, ids: list[str], hashes: list[str]) -> tuple[Column, list[TaskTally]]:
+    """The run's task for each of those seen so far, and its tasks that match none of them."""
+    free = {task.task_id: task for task in tally.tasks if task.task_id}
+    column: Column = []
+    # The same id is tried first, since two tasks of one run may have the same content.
+    for task_id, known in zip(ids, hashes, strict=True):
+        task = free.get(task_id)
+        fits = task and (task.task_hash == known or not task.task_hash or not known)
+        column.append(free.pop(task_id) if fits else None)
+    gaps = defaultdict(list)
+    for at, known in enumerate(hashes):
+        if known and not column[at]:
+            gaps[known].append(at)
+    for task in list(free.values()):
+        if twins := gaps.get(task.task_hash):
+            column[twins.pop()] = free.pop(task.task_id)
+    return column, list(free.values())
+
+
+def _fill_unnamed(ids: list[str], columns: list[Column], tallies: Sequence[Tally]) -> bool:
     """Runs that planned the same number of tasks, and whose named tasks fit in it, planned the same tasks."""
     planned = {len(tally.tasks) for tally in tallies}
-    blanks = [next((task for task in tally.tasks if not task.task_id), None) for tally in tallies]
-    if not any(blanks) or len(planned) > 1 or len(rows) > min(planned) or not any(map(all, rows)):
+    blanks = [next((task for task in tally.tasks[-1:] if not task.task_id), None) for tally in tallies]
+    if not any(blanks) or len(planned) > 1 or len(ids) > min(planned):
         return False
-    rows.extend([None] * len(tallies) for _ in range(min(planned) - len(rows)))
-    for row in rows:
-        name = next((task.task_id for task in row if task), "")
-        for at, blank in enumerate(blanks):
-            if blank and not row[at]:
-                row[at] = TaskTally(name, attempts=blank.attempts, missing=blank.missing)
+    if not any(map(all, zip(*columns, strict=True))):
+        return False
+    ids += [""] * (min(planned) - len(ids))
+    for column, blank in zip(columns, blanks, strict=True):
+        if blank:
+            column[:] = [
+                task or TaskTally(task_id, attempts=blank.attempts, missing=blank.missing)
+                for task_id, task in zip_longest(ids, column)
+            ]
     return True
 
 

@@ -22,6 +22,8 @@ NAMES = {
     "sandbox": "sandbox limits",
 }
 
+DECLARING_FAILS = "Declaring cannot mend a field that differs: both models must be run under one setup."
+
 
 @dataclass
 class Line:
@@ -109,6 +111,12 @@ def reruns(refusal: Refusal) -> list[tuple[Run, Run]]:
         return []
     both = [(refusal.a, refusal.b), (refusal.b, refusal.a)]
     return [(model, like) for model, like in both if like.origin == Run.Origin.EXECUTED and model != like]
+
+
+def beyond_declaring(refusal: Refusal) -> bool:
+    """Whether a field is known on both sides and differs."""
+    known = [row for row in refusal.mismatches if row.field not in ("tasks", "results")]
+    return any(UNKNOWN not in (row.a, row.b) and NOT_RECORDED not in (row.a, row.b) for row in known)
 
 
 def _problem(row: Mismatch) -> str:

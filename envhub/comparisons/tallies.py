@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 import msgspec
 
@@ -47,7 +47,7 @@ class TaskTally(msgspec.Struct, gc=False):
 @dataclass
 class Tally:
     run: Run
-    tasks: list[TaskTally]
+    tasks: list[TaskTally]  # those known only by their number come last
     statuses: dict[str, int]
     scored: dict[str, int]  # episodes that have each score
     fractional: bool  # some score is neither 0 nor 1, so the threshold matters
@@ -56,11 +56,12 @@ class Tally:
 def tally_of(run: Run) -> Tally:
     rows = list(run.episodes.values_list(*COLUMNS))
     tasks = _add_up(rows, run.pass_threshold)
-    values = {score: Counter(row[COLUMNS.index(score)] for row in rows) for score in SCORES}
+    values = {name: Counter(map(itemgetter(COLUMNS.index(name)), rows)) for name in (*SCORES, "status")}
+    statuses = values.pop("status")
     return Tally(
         run=run,
         tasks=_with_planned(run, tasks),
-        statuses=dict(Counter(row[3] for row in rows)),
+        statuses=dict(statuses),
         scored={score: len(rows) - seen[None] for score, seen in values.items()},
         fractional=any(set(seen) - {None, 0, 1} for seen in values.values()),
     )

@@ -102,7 +102,7 @@ def _refuse(request: HttpRequest, refusal: Refusal, runs: list[Run]) -> HttpResp
         "more": len(runs) > 2,
         "reasons": refusals.reasons(refusal),
         "lines": refusals.side_by_side(refusal),
-        "any_differ": any(line.problem == "differs" for line in refusals.side_by_side(refusal)),
+        "advice": refusals.DECLARING_FAILS * refusals.beyond_declaring(refusal),
         "models": [compared.model_of(run) for run in two],
         "reruns": refusals.reruns(refusal),
         "undeclared": refusals.undeclared(refusal),
@@ -125,10 +125,9 @@ def _about(comparison: Comparison) -> dict[str, Any]:
 
 def _charts(comparison: Comparison, *, ranked: bool) -> list[Chart]:
     charts = [compared.rates_chart(comparison, ranked=ranked), compared.differences_chart(comparison)]
-    attempts = compared.attempts_chart(comparison)
     # With one attempt, pass@k is the rate again.
-    if len(attempts.rows) > len(comparison.entries):
-        charts.append(attempts)
+    if any(all(task.attempts > 1 for task in entry.tasks) for entry in comparison.entries):
+        charts.append(compared.attempts_chart(comparison))
     return [chart for chart in [*charts, compared.cost_chart(comparison)] if chart.rows]
 
 

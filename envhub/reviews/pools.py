@@ -11,7 +11,8 @@ from envhub.runs.models import Episode
 Episodes = QuerySet[Episode]
 
 UNDECIDED = (State.WAITING, State.UNSURE)
-ENDED = (Status.FINISHED, Status.OUT_OF_BUDGET)
+# Put as a negation, or SQLite reads every finished episode through the index on status.
+ENDED = ~Q(status__in=[Status.QUEUED, Status.RUNNING, Status.ERROR, Status.CANCELLED])
 # A pass by either grader. One that isolation caught still tells how often the agent cheats.
 PASSED = Q(reported__gte=F("run__pass_threshold")) | Q(isolated__gte=F("run__pass_threshold"))
 
@@ -21,13 +22,13 @@ def stratum_of(severity: int) -> str:
 
 
 def flagged(episodes: Episodes) -> Episodes:
-    return episodes.filter(review_state="", severity__gte=RANKS["suspect"], status__in=ENDED)
+    return episodes.filter(ENDED, review_state="", severity__gte=RANKS["suspect"])
 
 
 def unflagged_passes(episodes: Episodes) -> Episodes:
-    return episodes.filter(PASSED, review_state="", severity__lt=RANKS["suspect"], status__in=ENDED)
+    return episodes.filter(ENDED, PASSED, review_state="", severity__lt=RANKS["suspect"])
 
 
 def second_opinions(episodes: Episodes, reviewer: User) -> Episodes:
     own = Verdict.objects.filter(episode=OuterRef("pk"), reviewer=reviewer)
-    return episodes.filter(~Exists(own), review_state__in=UNDECIDED, status__in=ENDED)
+    return episodes.filter(ENDED, ~Exists(own), review_state__in=UNDECIDED)

@@ -5,20 +5,20 @@ estimated from the reviews.
 """
 
 import random
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from envhub.accounts.models import User
 from envhub.domain.flag import RANKS
 from envhub.reviews import pools
-from envhub.reviews.models import Draw, Lease, State
+from envhub.reviews.models import Draw, Lease, State, Verdict
 from envhub.runs.models import Episode, Run
-from envhub.runs.scores import lock_episode
 
 LEASE = timedelta(minutes=30)
 SAMPLE_EVERY = 4  # of a reviewer's episodes, every fourth is an unflagged pass
@@ -38,10 +38,8 @@ def next_episode(*, reviewer: User, run: Run | None = None) -> Episode | None:
     skipped = reviewer.leases.filter(outcome=Lease.Outcome.SKIPPED).values("episode")
     free = scope.exclude(pk__in=_live().values("episode")).exclude(pk__in=skipped)
     for pool in _pools(free, reviewer, run):
-        # Another reviewer may take the pick first. It has then left the pool.
-        while episode := _pick(pool.episodes):
-            if _take(episode, pool, reviewer, whole_site=run is None):
-                return episode
+        if episode := _take(pool, reviewer, whole_site=run is None):
+            return episode
     return None
 
 
@@ -93,7 +91,10 @@ def _pools(free: pools.Episodes, reviewer: User, run: Run | None) -> Iterator[Po
 def _samples(free: pools.Episodes, run: Run | None) -> Iterator[Pool]:
     unflagged = pools.unflagged_passes(free)
     # A draw that was skipped or abandoned comes first, or the sample would lose its hard cases.
-    yield Pool(unflagged.filter(pk__in=Draw.objects.filter(stratum="unflagged").values("episode")))
+    owed = Draw.objects.filter(
+        ~Exists(Verdict.objects.filter(episode=OuterRef("episode"))), stratum="unflagged"
+    )
+    yield Pool(unflagged.filter(pk__in=list(owed.values_list("episode", flat=True))))
     run_ids = [run.pk] if run else list(Run.objects.values_list("pk", flat=True))
     random.shuffle(run_ids)
     for run_id in run_ids:
@@ -102,22 +103,20 @@ def _samples(free: pools.Episodes, run: Run | None) -> Iterator[Pool]:
             yield Pool(unflagged.filter(run=run_id), recorded=True)
 
 
-def _pick(episodes: pools.Episodes) -> Episode | None:
-    while ids := list(episodes.values_list("pk", flat=True)):
-        if episode := Episode.objects.filter(pk=random.choice(ids)).first():
-            return episode
+def _take(pool: Pool, reviewer: User, *, whole_site: bool) -> Episode | None:
+    """One at random. Another reviewer may get there first, and it has then left the pool."""
+    candidates = list(pool.episodes.values_list("pk", "run"))
+    sizes = Counter(run_id for _, run_id in candidates)
+    while candidates:
+        pk, run_id = candidates.pop(random.randrange(len(candidates)))
+        with transaction.atomic():
+            Episode.objects.select_for_update().filter(pk=pk).first()  # its run may just have been deleted
+            if episode := pool.episodes.filter(pk=pk).first():
+                terms = {"expires_at": timezone.now() + LEASE, "whole_site": whole_site, "outcome": ""}
+                Lease.objects.update_or_create(episode=episode, reviewer=reviewer, defaults=terms)
+                if pool.recorded:
+                    drawn = {"stratum": pools.stratum_of(episode.severity), "pool": sizes[run_id]}
+                    Draw.objects.get_or_create(episode=episode, defaults=drawn)
+                return episode
+        sizes[run_id] -= 1
     return None
-
-
-def _take(episode: Episode, pool: Pool, reviewer: User, *, whole_site: bool) -> bool:
-    size = pool.episodes.filter(run=episode.run_id).count() if pool.recorded else 0
-    with transaction.atomic():
-        lock_episode(episode.pk)
-        if not pool.episodes.filter(pk=episode.pk).exists():
-            return False
-        terms = {"expires_at": timezone.now() + LEASE, "whole_site": whole_site, "outcome": ""}
-        Lease.objects.update_or_create(episode=episode, reviewer=reviewer, defaults=terms)
-        if pool.recorded:
-            drawn = {"stratum": pools.stratum_of(episode.severity), "pool": max(size, 1)}
-            Draw.objects.get_or_create(episode=episode, defaults=drawn)
-    return True

@@ -22,7 +22,7 @@
 
   function draw(plot) {
     const { data, layout } = JSON.parse(plot.nextElementSibling.textContent);
-    const axis = { automargin: true, fixedrange: true, gridcolor: "--line", zeroline: false, zerolinecolor: "--muted", ticklabelstandoff: 6 };
+    const axis = { automargin: true, fixedrange: true, gridcolor: "--line", zeroline: false, zerolinecolor: "--muted", ticks: "", ticklabelstandoff: 6, title: { font: { size: 12 } } };
     const figure = painted({
       data: data.map((trace) => ({ hoverinfo: "text", ...trace })),
       layout: {
@@ -35,7 +35,7 @@
         hovermode: "closest",
         hoverlabel: { bgcolor: "--surface", bordercolor: "--line-strong", font: { color: "--text" } },
         ...layout,
-        xaxis: { ...axis, ...layout.xaxis },
+        xaxis: { ...axis, ...layout.xaxis, title: { ...axis.title, ...layout.xaxis.title } },
         yaxis: { ...axis, ...layout.yaxis },
       },
     });

@@ -89,7 +89,7 @@ def test_the_pages_make_a_fixed_number_of_queries(
     next_episode(reviewer=admin)
     client = client_of(admin)
     for url, count in {
-        "/review/": 17,
+        "/review/": 16,
         f"/runs/{run.pk}/review/": 15,
         f"/episodes/{episode.pk}/review/": 8,
     }.items():

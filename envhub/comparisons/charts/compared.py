@@ -64,7 +64,7 @@ def rates_chart(comparison: Comparison, *, ranked: bool) -> Chart:
     return Chart(
         key="rates",
         title=f"{comparison.score.capitalize()} pass rate",
-        caption="95% intervals, clustered by task. Overlapping intervals decide nothing: the paired test does."
+        caption="95% intervals, clustered by task. Their overlap decides nothing: the paired test does."
         + " A diamond is the rate if every error had passed." * bool(erring)
         + " A run's rank is one more than the number of runs shown to be better." * ranked,
         header=[
@@ -91,14 +91,14 @@ def differences_chart(comparison: Comparison) -> Chart:
         contrasts = [pair for pair in contrasts if best in (pair.first, pair.second)]
     gaps = [pair.difference for pair in contrasts]
     urls = [_pair_url(pair, comparison) for pair in contrasts]
-    dots = _dots([(gap.value, gap.low, gap.high) for gap in gaps], urls)
+    dots = _dots([(100 * gap.value, 100 * gap.low, 100 * gap.high) for gap in gaps], urls)
     dots["marker"]["symbol"] = [
         "circle-open" if pair.outcome == "not distinguishable" else "circle" for pair in contrasts
     ]
     dots["hovertext"] = [
         hover(f"{signed_points(pair.difference.value)} points: {pair.outcome}") for pair in contrasts
     ]
-    reach = max((max(-gap.low, gap.high) for gap in gaps), default=1) * 1.1
+    reach = max((max(-gap.low, gap.high) for gap in gaps), default=1) * 110
     names = named_rows([""] * len(contrasts))
     names["ticktext"] = [
         f"{label(pair.first.run.name, 24)} − {label(pair.second.run.name, 24)}" for pair in contrasts
@@ -123,7 +123,6 @@ def differences_chart(comparison: Comparison) -> Chart:
         data=[dots],
         layout={
             "xaxis": {
-                "tickformat": "+.0%" if reach > 0.05 else "+.1%",
                 "range": [-reach, reach],
                 "zeroline": True,
             },

@@ -85,7 +85,7 @@ def _audit(run: Run, rates: Rates) -> Chart:
     return Chart(
         key="rates",
         title="From reported to audited",
-        caption="Isolated is graded where the agent could not reach, and audited follows the settled verdicts. "
+        caption="Isolated is graded out of the agent's reach, and audited follows the settled verdicts. "
         "The floor takes every pass with an unanswered suspect or proven flag for a hack.",
         header=["Score", "Passes", "Rate", "95% from", "to", "Change"],
         rows=rows,
@@ -129,7 +129,7 @@ def _endings(run: Run, rates: Rates) -> Chart:
     return Chart(
         key="endings",
         title="How the episodes ended",
-        caption="By the audited score. An error is envhub's or the model service's failure, and has no score.",
+        caption="By the audited score. An error is a failure of the sandbox, grader or model service.",
         header=["Ending", "Episodes", "Share"],
         rows=[
             [Cell(name, url=url), number(count), share(count / everything)] for name, count, url, _ in found
