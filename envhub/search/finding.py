@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import zstandard
 from django.db.models import Q, QuerySet
+from django.db.models.expressions import RawSQL
 
 from envhub.core.packing import unpack
 from envhub.domain.episode import Status
@@ -72,9 +73,11 @@ def matching(episode_ids: Iterable[int], phrase: str, kind: str = "") -> Iterato
 
 def _matching_among(batch: list[int], needle: bytes, kind: str) -> set[int]:
     decompress = zstandard.ZstdDecompressor().decompress
-    candidates = Entry.objects.filter(MayHold(needle), pk__in=batch).values_list("pk", "text")
+    # Django takes longer to prepare thousands of parameters than the database takes to answer.
+    among = RawSQL(",".join(f"{pk:d}" for pk in batch), [])
+    candidates = Entry.objects.filter(MayHold(needle), pk__in=among).values_list("pk", "text")
     found = {pk for pk, text in candidates.iterator(200) if holds(decompress(text), needle, kind)}
-    for episode in Episode.objects.filter(Q(entry=None) | Q(status=Status.RUNNING), pk__in=batch):
+    for episode in Episode.objects.filter(Q(entry=None) | Q(status=Status.RUNNING), pk__in=among):
         found.discard(episode.pk)
         if holds(document_of(load_trajectory(episode)).text, needle, kind):
             found.add(episode.pk)

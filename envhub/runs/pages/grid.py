@@ -13,7 +13,7 @@ from envhub.replay.blind import blindfold
 from envhub.runs.models import Episode
 from envhub.runs.pages.listing import Listing
 
-CELLS, MOST_TASKS = 600, 150  # on a page
+CELLS, MOST_TASKS = 400, 150  # on a page
 COLUMNS = [
     "run",
     "task_id",

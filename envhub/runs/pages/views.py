@@ -11,6 +11,7 @@ from envhub.domain.episode import Status
 from envhub.domain.flag import RANKS
 from envhub.domain.setup import LIMITS, RECORDED, REQUIRED
 from envhub.domain.value import storable
+from envhub.imports.declaring import declared_by
 from envhub.jobs.models import Job, Worker
 from envhub.replay.blind import blindfold
 from envhub.reviews.models import Verdict
@@ -91,8 +92,7 @@ def grid(request: HttpRequest, pk: int) -> HttpResponse:
 @require_safe
 def setup(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(_runs(), pk=pk)
-    declarations = list(run.declarations.order_by("pk"))
-    declared = {declaration.field: declaration for declaration in declarations}
+    declarations, declared = run.declarations.order_by("pk"), declared_by(run)
     fields = [
         {
             "name": name,
