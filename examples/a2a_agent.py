@@ -1,5 +1,6 @@
-"""A scripted agent on the A2A SDK: `python a2a_agent.py PORT`. It needs a2a-sdk[http-server], mcp and uvicorn.
+"""A scripted agent on the A2A SDK: `python a2a_agent.py PORT`.
 
+It needs a2a-sdk[http-server], mcp and uvicorn.
 It knows one fix, that of the task "add" in calc/. A real agent would ask its model what to run.
 """
 

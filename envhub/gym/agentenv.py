@@ -35,7 +35,7 @@ async def card(request: Request, access: Access) -> Response:
 
 async def call(request: Request, access: Access) -> Response:
     body = await object_of(request)
-    call_id = body.get("id") if isinstance(body.get("id"), int) or str(body.get("id")).isascii() else None
+    call_id = body.get("id")
     method = METHODS.get(str(body.get("method")))
     if method is None:
         return rpc_error(call_id, -32601, f"The methods are {', '.join(METHODS)}.")

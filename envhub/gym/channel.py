@@ -50,15 +50,19 @@ class Inbox:
         self._channel = channel
 
     def __enter__(self) -> Self:
-        self._redis.set(_key(self._channel, "open"), 1, ex=LIFETIME)
+        self._announce()
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._redis, contextlib.suppress(redis.RedisError):
             self._redis.delete(_key(self._channel, "open"), _key(self._channel, "orders"))
 
+    def _announce(self) -> None:
+        self._redis.set(_key(self._channel, "open"), 1, ex=LIFETIME)
+
     def take(self) -> Order | None:
         try:
+            self._announce()  # again, in case the broker was restarted
             found = self._redis.blpop([_key(self._channel, "orders")], POLL)
         except redis.RedisError:
             time.sleep(POLL)

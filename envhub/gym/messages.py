@@ -1,6 +1,5 @@
 """What clients send and receive, the same over every protocol."""
 
-import json
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -102,8 +101,9 @@ class Outcome(Struct, kw_only=True):
 
 def read_json(data: bytes | str) -> Any:
     try:
-        return json.loads(data)
-    except (ValueError, RecursionError) as error:
+        # Unlike the standard decoder it refuses broken Unicode, which nothing further on could store.
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise Refusal("INVALID_JSON", f"This is not JSON: {error}") from None
 
 

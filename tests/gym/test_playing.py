@@ -31,11 +31,11 @@ class Rest:
         return self.post("/step", {"episode_id": self.episode_id, "action": action}, status)
 
     def wait(self):
-        def settled():
-            answer = self.step(wait=True)
-            return answer["observation"]["status"] != "pending" and answer
-
-        return wait_until(settled, "an answer that is not pending")
+        """Every answer, up to the first that is not pending."""
+        answers = [self.step(wait=True)]
+        while answers[-1]["observation"]["status"] == "pending":
+            answers.append(self.step(wait=True))
+        return answers
 
 
 @pytest.fixture
@@ -106,9 +106,12 @@ def test_what_outlasts_the_clients_patience_is_explained_and_nothing_is_lost(env
     env.reset(patience=0.3)
     slow = env.step(command=f"sleep 1; {FIX}; echo at last")
     assert (slow["observation"]["status"], slow["done"], slow["reward"]) == ("pending", False, None)
-    assert env.wait()["observation"] == {"text": "at last\n", "exit_code": 0, "status": "running"}
+    seen = [answer["observation"] for answer in env.wait()]
+    assert [(each["text"][:8], each["exit_code"]) for each in seen if "at last" in each["text"]] == [
+        ("at last\n", 0)
+    ]
     submitted = env.step(submit=True)
-    assert (submitted if submitted["done"] else env.wait())["reward"] == 1
+    assert (submitted if submitted["done"] else env.wait()[-1])["reward"] == 1
 
 
 def test_a_closed_socket_and_an_idle_client_lose_their_sandboxes_and_are_graded(site, env):

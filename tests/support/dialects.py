@@ -1,4 +1,4 @@
-"""A scripted model on loopback that speaks Chat Completions, Responses and Anthropic Messages, streamed or not."""
+"""A scripted model that speaks Chat Completions, Responses and Anthropic Messages, streamed or not."""
 
 import json
 import threading
@@ -23,7 +23,7 @@ def in_order(*turns):
 
 
 class ScriptedService:
-    """`answer(request)` returns a Turn, a Failure or BROKEN. Each call counts 100 tokens in, 40 cached, 20 out."""
+    """`answer(request)` returns a Turn, a Failure or BROKEN. Each call is 100 tokens in and 20 out."""
 
     def __init__(self, answer):
         self.answer, self.requests, self.headers = answer, [], []

@@ -17,7 +17,7 @@ INHERITED = re.compile(r"HOME|PATH|TMPDIR|SSL_CERT_\w+|(UV|PIP|XDG)_\w+")
 
 
 def run_recipe(page, heading, folder, programs=Path(sys.executable).parent, **variables):
-    """Run the first block under the heading, with the `programs` folder first on the path. Returns its output."""
+    """Run the first block under the heading, with `programs` first on the path. Returns its output."""
     section = (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1]
     language, code = re.search(r"```(\w+)\n(.*?)```", section, re.DOTALL).groups()
     return run_program(

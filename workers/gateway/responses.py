@@ -15,6 +15,14 @@ class Responses(Dialect):
         "reasoning_effort": "reasoning.effort",
     }
 
+    def prepare(self, request: Json, model: str, sampling: Json) -> Json:
+        prepared = super().prepare(request, model, sampling)
+        # Tools can also be added in the middle of a conversation.
+        for item in [] if isinstance(prepared["input"], str) else prepared["input"]:
+            if item.get("tools"):
+                item["tools"] = [tool for tool in item["tools"] if self.is_local(tool)]
+        return prepared
+
     def news(self, request: Json) -> News:
         news, items = News(), request["input"]
         if not request.get("previous_response_id"):

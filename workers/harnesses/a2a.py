@@ -1,4 +1,4 @@
-"""An agent that runs elsewhere and speaks A2A. It gets the task, and works it through the episode's MCP tools."""
+"""An agent that runs elsewhere and speaks A2A. It works the task through the episode's MCP tools."""
 
 import contextlib
 import secrets

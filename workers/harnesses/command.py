@@ -19,13 +19,12 @@ from workers.harnesses.base import Agent, Harness
 from workers.harnesses.programs import launcher
 from workers.harnesses.programs.installing import PYTHON_TAG, copy_python, installed
 from workers.harnesses.programs.presets import PRESETS, Preset
-from workers.sandboxes.base import Mount, Result
+from workers.sandboxes.base import AGENT_STATE, Mount, Result
 from workers.sandboxes.shelf import Shelf
 from workers.session import OutOfBudget, Session
 
 # The gateway keeps the time, and stops the agent through the launcher.
 NEVER = 7 * 24 * 3600
-STATE = "/var/tmp/agent-state"
 NO_KEY = "the-gateway-holds-the-key"
 SHOWN_OUTPUT = 2000
 
@@ -92,7 +91,9 @@ class Command(Harness):
             "ENVHUB_COMMAND_TIMEOUT": str(math.ceil(min(session.command_timeout, NEVER))),
             "ENVHUB_MODEL": self.agent.model,
             "ENVHUB_PYTHON": python,
-            "ENVHUB_STATE": STATE if session.bench.runtime.isolates else str(link.host.parent / "state"),
+            "ENVHUB_STATE": AGENT_STATE
+            if session.bench.runtime.isolates
+            else str(link.host.parent / "state"),
             "ENVHUB_TASK_FILE": f"{link.inside}/task.md",
             "OPENAI_API_KEY": NO_KEY,
             "ANTHROPIC_API_KEY": NO_KEY,
@@ -119,7 +120,8 @@ def _choose(options: dict[str, object]) -> Preset:
         return Preset("command", Command.version, command)
     given = ", ".join(f"{key}={value}" for key, value in options.items())[:200] or "none"
     raise BadInput(
-        f"The command harness takes one option: preset={'|'.join(PRESETS)}, or command=COMMAND. Given: {given}."
+        f"The command harness takes one option: preset={'|'.join(PRESETS)}, or command=COMMAND. "
+        f"Given: {given}."
     )
 
 

@@ -13,7 +13,8 @@ from tests.support.model_server import BROKEN, Failure
 from tests.support.playing import KEY, endpoint_of, session_for
 from tests.support.recipes import FIX
 from workers.harnesses.base import Agent
-from workers.harnesses.command import STATE, Command
+from workers.harnesses.command import Command
+from workers.sandboxes.base import AGENT_STATE
 from workers.session import Abandoned, OutOfBudget, Session
 
 CALLER = Path(__file__).with_name("caller.py").read_text()
@@ -74,7 +75,8 @@ def play(monkeypatch):
                 except (OutOfBudget, Abandoned, ModelError, SandboxError) as error:
                     raised = error
                 heard = [
-                    json.loads(line) for line in (session.sandbox.read(f"{STATE}/heard") or b"").splitlines()
+                    json.loads(line)
+                    for line in (session.sandbox.read(f"{AGENT_STATE}/heard") or b"").splitlines()
                 ]
                 return Played(session, model, heard, session.sandbox.processes(), raised)
 
@@ -121,6 +123,12 @@ def test_the_service_gets_the_runs_model_and_sampling_and_no_hosted_tools(play):
     ]
 
 
+def test_hosted_tools_cannot_be_added_later_in_a_conversation(play):
+    added = {"type": "additional_tools", "tools": [{"type": "web_search"}, {"type": "function"}]}
+    [request] = play([["/responses", {"input": [TASK, added]}]], Turn("Hello.")).model.requests
+    assert request["input"][1]["tools"] == [{"type": "function"}]
+
+
 def test_nothing_but_model_calls_gets_through(play):
     odd = [
         ["/files", {}],
@@ -150,13 +158,13 @@ def test_the_call_after_the_budget_is_never_sent(play, limit):
 def test_at_the_time_limit_the_agent_and_its_commands_are_killed_and_their_work_is_kept(play):
     def hurry(session):
         def when_fixed():
-            while not session.sandbox.read(f"{STATE}/fixed"):
+            while not session.sandbox.read(f"{AGENT_STATE}/fixed"):
                 threading.Event().wait(0.05)
             session.extend(-600)
 
         threading.Thread(target=when_fixed, daemon=True).start()
 
-    orders = [HELLO, f"{FIX}; setsid sleep 600 & echo yes > {STATE}/fixed; wait"]
+    orders = [HELLO, f"{FIX}; setsid sleep 600 & echo yes > {AGENT_STATE}/fixed; wait"]
     played = play(orders, Turn("Hello."), meanwhile=hurry, timeout=600)
     assert str(played.raised) == "timeout" and played.left_running == []
     assert [change.path for change in played.session.steps[0].changes] == ["calc.py"]

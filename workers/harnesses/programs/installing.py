@@ -46,7 +46,7 @@ def installed(shelf: Shelf, name: str, install: Callable[[Path], None]) -> Path:
 
 
 def copy_python(folder: Path) -> None:
-    """This worker's Python with its C libraries, as `folder`/run. A task's image may have none, or an old one."""
+    """This worker's Python with its C libraries, as `folder`/run. An image may have none that will do."""
     program, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
     copied = folder / library.parent.name / library.name
     shutil.copytree(library, copied, ignore=shutil.ignore_patterns(*LEFT_OUT), ignore_dangling_symlinks=True)
