@@ -32,7 +32,9 @@ def command_step(command, output="", **fields):
     return Step(calls=[Call(tool="bash", command=command, output=output, exit_code=0)], **fields)
 
 
-def make_episode(run, task_id="task", *, attempt=1, reported=1, isolated=None, definition=None, **fields):
+def make_episode(
+    run, task_id="task", *, attempt=1, reported=1, isolated=None, definition=None, key=None, **fields
+):
     """`fields` are those of a Trajectory."""
     scores = {"reported": reported, "isolated": isolated}
     grades = [
@@ -41,6 +43,7 @@ def make_episode(run, task_id="task", *, attempt=1, reported=1, isolated=None, d
     trajectory = Trajectory(task_id=task_id, **{"steps": [command_step("ls")], "grades": grades} | fields)
     flags = [flag_row(flag, episode_id=0, source=Flag.Source.DETECTOR) for flag in trajectory.flags]
     episode = Episode.objects.create(
+        pk=key,
         run=run,
         task_id=task_id,
         task_hash=trajectory.task_hash,
