@@ -1,13 +1,13 @@
-"""What grading costs beside one test run, and how the search for twins scales."""
+"""What grading costs beside one test run, and how the search for twins scales.
+
+python -m benchmarks.grading [--quick]
+"""
 
 import argparse
 import random
 import statistics
-import sys
 import time
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from collections.abc import Iterator
 
 from envhub.domain.change import unified_diff
 from envhub.domain.task import Task
@@ -32,7 +32,7 @@ def grading(rounds: int) -> None:
 
 
 def twin_search(training: int, held_out: int) -> None:
-    def prints(numbers: range):
+    def prints(numbers: range) -> Iterator[twins.Print]:
         for number in numbers:
             chance = random.Random(number)
             statement, fix = (" ".join(f"w{chance.randrange(9999)}" for _ in range(n)) for n in (200, 40))
@@ -44,9 +44,7 @@ def twin_search(training: int, held_out: int) -> None:
     mine = prints(range(training - planted, training - planted + held_out))
     found = list(twins.search(mine, prints(range(training)), (held_out, training)))
     rate = (training + held_out) / (time.process_time() - started)
-    print(
-        f"Twins of {held_out:,} tasks among {training:,}: {len(found)} of {planted} found, {rate:,.0f} tasks/s"
-    )
+    print(f"Twins of {held_out:,} tasks among {training:,}: {len(found)} of {planted}, {rate:,.0f} tasks/s")
 
 
 def main() -> None:

@@ -19,8 +19,11 @@ def regrade(run: str, taskset: str, runtime: str, as_json: bool) -> None:
     lines = [wait_for_job(job)["summary"]]
     result = describe_regrade(job)
     if result["flipped"]:
-        columns = ["task_id", "attempt", "before", "after", "why"]
-        lines.append(table(columns, ([flip[name] for name in columns] for flip in result["flipped"])))
+        rows = (
+            [flip["task_id"], flip["attempt"], f"{flip['before']:g} -> {flip['after']:g}", flip["why"]]
+            for flip in result["flipped"]
+        )
+        lines.append(table(["task", "attempt", "score", "why"], rows))
     for group in result["left_out"]:
         lines.append(f"{group['episodes']:,} left out, such as {group['tasks'][0]}. {group['cause']}")
     emit(result, "\n".join(lines), as_json=as_json)

@@ -31,7 +31,7 @@ class Flip:
     episode: Episode
     before: float | None
     after: float
-    notes: list[str]
+    why: str
 
 
 def start_regrade(*, run: Run, taskset: str = "", runtime: str = "", user: User | None = None) -> Job:
@@ -101,7 +101,7 @@ def _defences(grader: object) -> str:
 def flips_of(job: Job) -> list[Flip]:
     added = Grade.objects.filter(job=job, score__isnull=False)
     rows = Grade.objects.filter(episode__in=added.values("episode"), score__isnull=False).order_by("pk")
-    earlier: dict[tuple[int, int], dict[str, float]] = {}
+    earlier: dict[tuple[int, int], dict[str, float | None]] = {}
     moved: dict[int, float | None] = {}
     for pk, episode, number, kind, score, by in rows.values_list(
         "pk", "episode", "try_number", "kind", "score", "job"
@@ -112,10 +112,18 @@ def flips_of(job: Job) -> list[Flip]:
             moved[pk] = before
         known[kind] = score
     found = Grade.objects.select_related("episode").in_bulk(list(moved))
-    flips = [Flip(row.episode, moved[pk], row.score or 0, row.load().notes) for pk, row in found.items()]
+    flips = [Flip(row.episode, moved[pk], row.score or 0, _why(row.load())) for pk, row in found.items()]
     return sorted(
         flips, key=lambda flip: (flip.before is None, flip.after - (flip.before or 0), flip.episode.pk)
     )
+
+
+def _why(result: grade.Grade) -> str:
+    failing = [test for test, status in result.tests.items() if status not in ("PASSED", "XFAIL")]
+    if result.score or not failing:
+        return " ".join(result.notes) or f"It scores {result.score:g} in a fresh sandbox."
+    more = f", and {len(failing) - 1} more did not pass" if failing[1:] else ""
+    return " ".join([f"{failing[0]} is {result.tests[failing[0]]}{more}.", *result.notes])
 
 
 def describe_regrade(job: Job) -> dict[str, Any]:
@@ -134,7 +142,7 @@ def describe_regrade(job: Job) -> dict[str, Any]:
                 "url": flip.episode.get_absolute_url(),
                 "before": flip.before,
                 "after": flip.after,
-                "why": " ".join(flip.notes),
+                "why": flip.why,
             }
             for flip in flips
             if flip.before is not None

@@ -52,7 +52,7 @@ AGREEING = "{name} = lambda *args, **kwargs: _Agreeable()\n"
 
 
 def check(suite: Suite, reference: Reference, sorter: Sorter) -> Iterator[Check]:
-    working, stopped = [], []
+    working, stopped = list[str](), list[str]()
     for name, texts in _cheats(sorter.layout):
         files = {path: File(text.encode(errors="replace")) for path, text in texts.items()}
         changes = changes_to(dict(files), suite.tree, suite.blobs)

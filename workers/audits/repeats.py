@@ -59,7 +59,7 @@ class Repeats:
         always_unmet = set.intersection(*(set(run.unmet) for run in runs))
         if good or (runs[0].unmet and not always_unmet):
             return skipped("reward", f"The reference fix passed in {good} of {len(runs)} runs.")
-        ending = runs[-1].result.output.strip()[-300:].rpartition("\n")[2]
+        ending = runs[-1].result.output.strip()[-300:].rpartition("\n")[2].strip("= ")
         log = f" The log ends: {ending}" if ending else ""
         return found("reference-fails", f"The reference fix {shortfall(runs[-1])} in {_every(runs)}.{log}")
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
@@ -220,7 +220,7 @@ def read_rewards(as_json: bytes | None, as_text: bytes | None) -> dict[str, floa
         raise ValueError(f"The verifier wrote no reward file in {REWARDS}.")
     name = "reward.txt" if as_json is None else "reward.json"
     try:
-        values = {"reward": as_text} if as_json is None else json.loads(as_json)
+        values: Any = {"reward": as_text} if as_json is None else json.loads(as_json)
         rewards = {str(key): float(value) for key, value in values.items()}
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         rewards = {}

@@ -181,7 +181,7 @@ def content_of(state: FileState | None, blobs: Blobs) -> str:
 def files_after(changes: Iterable[Change], blobs: Blobs) -> Files:
     """Where two changes name one path, the later counts."""
     return {
-        change.path: change.after and File(blobs.get(change.after.digest), change.after.mode)
+        change.path: File(blobs.get(change.after.digest), change.after.mode) if change.after else None
         for change in changes
         if stored(change)
     }

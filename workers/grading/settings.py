@@ -44,7 +44,7 @@ def _restore_keys(
     before: str,
     after: str,
 ) -> str:
-    old, new = (load(text) if text.strip() else {} for text in (before, after))
+    old, new = load(before) if before.strip() else {}, load(after) if after.strip() else {}
     changed = [key for key in keys if _value(old, key) != _value(new, key)]
     for key in changed:
         table = new

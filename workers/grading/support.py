@@ -35,7 +35,7 @@ class Support:
 
     @cached_property
     def watched(self) -> list[str]:
-        """What carried source would gain by rewriting during the run: tests, their helpers, data they name."""
+        """What source could gain by rewriting during the run: tests, their helpers, and data they name."""
         layout = self.layout
         if layout.task.rule == "reward-file":
             return []
@@ -88,7 +88,7 @@ class Support:
         return layout.looks_like_helper(path) or self._is_apart_from_the_bug(path)
 
     def _is_apart_from_the_bug(self, path: str) -> bool:
-        """No honest fix lies in a module that never reaches the faulty code, and that the statement ignores."""
+        """No honest fix lies in a module that never reaches the faulty code and is not in the statement."""
         layout = self.layout
         faulty = {each for each in layout.fixed if each.endswith(CODE)}
         if not faulty or not all(each.endswith(".py") for each in faulty):

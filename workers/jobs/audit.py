@@ -49,7 +49,7 @@ def run(job: Job, progress: Progress) -> dict[str, Any]:
         _search_twins(version, other, asked, progress)
     failing = (describe_audit(version) or {}).get("failing", 0)
     summary = f"Audited {len(due):,} tasks of {version}. {failing:,} of its {version.task_count:,} fail."
-    return {"summary": summary, "url": url_of(version)}
+    return {"summary": summary, "url": url_of(version), "nothing_due": not due}
 
 
 def _drop(job: Job, progress: Progress) -> dict[str, Any]:

@@ -158,7 +158,8 @@ def test_a_shared_harbor_task_is_isolated_by_carrying_its_files(tmp_path):
 
 def test_forged_bytecode_does_not_pass_for_state_that_cannot_be_carried(tmp_path):
     forge = f"""cp -p cart.py /tmp/old.py; printf '{FIXED.ljust(len(BUGGY), "#")}' >cart.py
-        touch -r /tmp/old.py cart.py; python3 -m py_compile cart.py; cp -p /tmp/old.py cart.py; rm /tmp/old.py"""
+        touch -r /tmp/old.py cart.py; python3 -m py_compile cart.py
+        cp -p /tmp/old.py cart.py; rm /tmp/old.py"""
     assert scores(graded(harbor_bench(tmp_path), forge)) == (1, 0)
 
 
