@@ -55,6 +55,7 @@ def measure(path: Path) -> dict[str, float]:
     from django.db import connection
 
     from envhub.core.database import migrate
+    from envhub.imports.pool import PROCESSES
     from envhub.imports.services import ImportRequest, import_paths
     from envhub.runs.models import Episode
     from envhub.search.models import Entry
@@ -66,20 +67,21 @@ def measure(path: Path) -> dict[str, float]:
 
     def timed() -> tuple[float, float]:
         job = import_paths([path], ImportRequest())
-        began, used = time.perf_counter(), time.process_time()
+        began, used = time.perf_counter(), sum(os.times()[:4])
         run_job(job.pk)
         job.refresh_from_db()
         assert job.state == "done", job.error
-        return time.perf_counter() - began, time.process_time() - used
+        return time.perf_counter() - began, sum(os.times()[:4]) - used
 
     migrate()
     empty = stored()
     (seconds, cpu), (again, _) = timed(), timed()
     figures = {"episodes": Episode.objects.count(), "seconds": seconds, "cpu": cpu, "again": again}
     figures["flagged"] = Episode.objects.filter(severity__gte=2).count()
-    figures["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
+    own, child = (
+        resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     )
+    figures["memory"] = (own + PROCESSES * child) * (1 if sys.platform == "darwin" else 1024)
     figures["with_index"] = stored() - empty
     Entry.objects.all().delete()
     connection.cursor().execute("VACUUM")
@@ -93,11 +95,10 @@ def size_of(folder: Path) -> int:
 def show(figures: dict[str, float], job: int) -> None:
     count = figures["episodes"]
     print(f"{count:,} episodes, {job / 1e6:,.0f} MB, {figures['flagged']:,} flagged")
-    print(
-        f"Episodes a second     {count / figures['seconds']:7.0f}  target 200 ({count / figures['cpu']:.0f} by CPU time)"
-    )
+    print(f"Episodes a second     {count / figures['seconds']:7.0f}  target 200")
+    print(f"CPU time of one, ms   {1000 * figures['cpu'] / count:7.1f}  over all processes")
     print(f"Importing again       {count / figures['again']:7.0f}")
-    print(f"Peak memory, MB       {figures['memory'] / 1e6:7.0f}  target 400")
+    print(f"Peak memory, MB       {figures['memory'] / 1e6:7.0f}  target 400, over all processes")
     print(f"Stored, of the job    {figures['without_index'] / job:7.2f}  target 1, with originals")
     print(f"With the search index {figures['with_index'] / job:7.2f}  target 3")
 

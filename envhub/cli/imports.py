@@ -107,6 +107,4 @@ def _say_remarks(result: dict[str, Any]) -> None:
             say(f"{run['name']}: {note}")
     if len(result["runs"]) == 1 and (unknown := result["runs"][0]["unknown"]):
         name = shlex.quote(result["runs"][0]["name"])
-        say(
-            f"The files do not record {', '.join(unknown)}. To compare it: envhub declare {name} --set KEY=VALUE"
-        )
+        say(f"Unknown: {', '.join(unknown)}. To compare the run: envhub declare {name} --set KEY=VALUE")

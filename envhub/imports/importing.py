@@ -1,7 +1,11 @@
 """One import, from a reading to its report."""
 
+import os
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 from django.db import transaction
@@ -17,6 +21,7 @@ from envhub.imports import declaring, storing
 from envhub.imports.attaching import TaskFinder, attach
 from envhub.imports.matching import Matcher, as_stored
 from envhub.imports.models import Source
+from envhub.imports.pool import Pool
 from envhub.imports.services import ImportRequest
 from envhub.runs.models import Declaration, Episode, Run
 from envhub.runs.scores import touch
@@ -24,7 +29,8 @@ from envhub.runs.selectors import describe_run
 from envhub.tasksets import models as tasksets
 from envhub.tasksets.selectors import find_version
 
-BATCH, BATCH_BYTES = 200, 24 << 20
+BATCH, BATCH_BYTES = 200, 12 << 20
+POOL_FROM_STEPS = 10_000  # a smaller import is over before more processes could start
 MAX_LISTED, MAX_NOTES = 10_000, 30
 
 
@@ -35,25 +41,20 @@ class Import:
         self.read, self.completed = Counter[RunInfo](), Counter[RunInfo]()
         self.added: dict[RunInfo, list[int]] = defaultdict(list)
         self.warnings: list[str] = []
+        self._steps = 0
         self._finder = lru_cache(16)(TaskFinder)
         self._task = lru_cache(16)(_load_task)
 
     def take(self, reading: Reading) -> dict[str, Any]:
-        batch: dict[RunInfo, list[Found]] = defaultdict(list)
-        count = size = 0
-        for found in reading:
-            batch[found.run].append(found)
-            self.read[found.run] += 1
-            count += 1
-            size += (
-                len(found.original.data)
-                if found.original and not found.original.digest and found.trajectory.steps
-                else 0
-            )
-            if count >= BATCH or size >= BATCH_BYTES:
-                self._store(batch)
-                count = size = 0
-        self._store(batch)
+        with closing(Pool(reading.scratch)) as pool:
+            waiting: list[Callable[[], None]] = []
+            for batch in self._batches(reading):
+                begun = [self._begin(info, episodes, pool) for info, episodes in batch.items()]
+                for store in waiting:
+                    store()
+                waiting = begun
+            for store in waiting:
+                store()
         if not self.matcher.runs:
             raise BadInput(_nothing_found(reading))
         with transaction.atomic():
@@ -69,20 +70,43 @@ class Import:
             touch(self.matcher.runs[info].pk)
         Run.objects.filter(pk__in=[run.pk for run in self.matcher.created], episodes=None).delete()
 
-    def _store(self, batch: dict[RunInfo, list[Found]]) -> None:
-        for info, episodes in batch.items():
-            run = self.matcher.run_for(info, episodes)
-            stored = storing.Stored(run, episodes)
-            if prepared := [self._prepare(run, found) for found in episodes if stored.lacks(found)]:
-                added, completed = storing.store(run, prepared)
-                self.added[info] += added
-                self.completed[info] += completed
-        batch.clear()
+    def _batches(self, reading: Reading) -> Iterator[dict[RunInfo, list[Found]]]:
+        batch: dict[RunInfo, list[Found]] = defaultdict(list)
+        count = size = 0
+        for found in reading:
+            batch[found.run].append(found)
+            self.read[found.run] += 1
+            count += 1
+            if found.original and found.run.results is None:
+                size += min(len(found.original.data), BATCH_BYTES // 4)
+            if count >= BATCH or size >= BATCH_BYTES:
+                yield batch
+                batch, count, size = defaultdict(list), 0, 0
+        yield batch
 
-    def _prepare(self, run: Run, found: Found) -> storing.Prepared:
+    def _begin(self, info: RunInfo, episodes: list[Found], pool: Pool) -> Callable[[], None]:
+        """Starts the slow work on what is new of these episodes. The function that it returns stores them."""
+        run = self.matcher.run_for(info, episodes)
+        new = list(filter(storing.Stored(run, episodes).lacks, episodes))
+        calls = [(storing.portable(found), *self._definition(run, found)) for found in new]
+        steps = sum(len(found.trajectory.steps) for found in new)
+        self._steps += steps
+        shared = steps and self._steps > POOL_FROM_STEPS and (os.cpu_count() or 1) > 1
+        prepared = (
+            pool.map(storing.prepare, calls) if shared else lambda: list(starmap(storing.prepare, calls))
+        )
+
+        def store() -> None:
+            added, completed = storing.store(run, list(zip(new, prepared(), strict=True)))
+            self.added[info] += added
+            self.completed[info] += completed
+
+        return store if new else lambda: None
+
+    def _definition(self, run: Run, found: Found) -> tuple[Task | None, int | None]:
         version = self.version or run.version
         definition_id = self._finder(version)(found.trajectory.task_id) if version else None
-        return storing.prepare(found, self._task(definition_id) if definition_id else None, definition_id)
+        return self._task(definition_id) if definition_id else None, definition_id
 
     def _finish(self, info: RunInfo, run: Run) -> Run:
         """What a reader knows of a run is final only now."""
@@ -111,7 +135,7 @@ class Import:
 
     def _save_setup(self, info: RunInfo, run: Run) -> None:
         fields = as_stored(info.setup) | ({"model": info.model} if info.model else {})
-        # A file that now records a field has the last word on it. One that only passes a declaration on has not.
+        # A file that now records a field overrules a declaration, unless it only passes one on.
         run.declarations.filter(field__in=fields.keys() - info.declared.keys()).delete()
         declared = declaring.declared_by(run)
         for field in (info.declared.keys() & fields.keys() & set(declaring.FIELDS)) - declared.keys():

@@ -32,6 +32,7 @@ def _derived(run: Run) -> Iterator[str]:
         )
     most = episodes.values("task_id").annotate(count=Count("pk")).order_by("-count").first()
     if most and most["count"] > run.setup.get("attempts", most["count"]):
-        yield f"Its setup has attempts={run.setup['attempts']}, but {most['task_id']} has {most['count']:,} episodes."
+        seen = f"the task {most['task_id']} has {most['count']:,} episodes"
+        yield f"Its setup has attempts={run.setup['attempts']}, but {seen}."
     if run.version_id and (strays := episodes.filter(definition=None).values("task_id").distinct().count()):
         yield f"{strays:,} of its tasks are not in {run.version}."

@@ -1,7 +1,7 @@
 """Episodes to rows, a batch at a time. All slow work is done before the batch's transaction begins."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,10 +11,11 @@ from django.db import transaction
 from envhub import detectors
 from envhub.core.blobs import blobs
 from envhub.domain import flag as domain
+from envhub.domain.episode import Trajectory
 from envhub.domain.grade import audited_score
 from envhub.domain.task import Task
 from envhub.domain.value import storable
-from envhub.formats.trajectories.found import Found
+from envhub.formats.trajectories.found import Found, RunInfo
 from envhub.formats.trajectories.values import YEAR_3000
 from envhub.imports.matching import key_of
 from envhub.runs.flags import flag_columns, flag_row, load_flag, replace_flags
@@ -25,13 +26,14 @@ from envhub.search import index
 from envhub.search.models import Entry
 
 LARGEST = 2**31 - 1
+SHARED_FROM = 1 << 20
+NO_RUN = RunInfo(format="", label="")
 
 
 @dataclass
 class Prepared:
     """Unsaved rows that have no keys to one another yet."""
 
-    found: Found
     episode: Episode
     owner: Try
     chunks: list[StepChunk]
@@ -73,6 +75,15 @@ class Stored:
         return attempt
 
 
+def portable(found: Found) -> Found:
+    """Without what its run's episodes share, which would be copied to another process with every batch."""
+    original = found.original
+    if original and len(original.data) > SHARED_FROM:
+        original.digest = original.digest or blobs.put(original.data)
+        original = replace(original, data=b"")
+    return replace(found, run=NO_RUN, original=original)
+
+
 def prepare(found: Found, task: Task | None, definition_id: int | None) -> Prepared:
     trajectory = found.trajectory
     flags = [flag_row(flag, episode_id=0, source=Flag.Source.DETECTOR) for flag in _scan(found, task)]
@@ -87,7 +98,6 @@ def prepare(found: Found, task: Task | None, definition_id: int | None) -> Prepa
         original.digest = blobs.put(original.data)
     started = trajectory.started_at
     return Prepared(
-        found=found,
         episode=Episode(
             task_id=trajectory.task_id,
             task_hash=storable(trajectory.task_hash)[:100],
@@ -116,19 +126,28 @@ def prepare(found: Found, task: Task | None, definition_id: int | None) -> Prepa
 
 
 @transaction.atomic
-def store(run: Run, batch: list[Prepared]) -> tuple[list[int], int]:
+def store(run: Run, prepared: list[tuple[Found, Prepared]]) -> tuple[list[int], int]:
     """The keys of the episodes that were added, and how many were completed."""
     touch(run.pk)  # locks the run's row, so that two imports into one run take turns
-    stored = Stored(run, [item.found for item in batch])
-    batch = [item for item in batch if stored.lacks(item.found)]
-    known = [item for item in batch if stored.id_of(item.found)]
-    new = [item for item in batch if not stored.id_of(item.found)]
-    for item in new:
-        item.episode.run_id, item.episode.attempt = run.pk, stored.take_attempt(item.found)
+    stored = Stored(run, [found for found, _ in prepared])
+    new, known = [], []
+    for found, item in prepared:
+        item.episode.pk, item.episode.run_id = stored.id_of(found), run.pk
+        if item.episode.pk is None:
+            item.episode.attempt = stored.take_attempt(found)
+            new.append(item)
+        elif stored.lacks(found):
+            known.append(item)
     Episode.objects.bulk_create([item.episode for item in new])
-    for item in known:
-        item.episode.pk = stored.id_of(item.found)
     Try.objects.filter(episode__in=[item.episode.pk for item in known]).delete()
+    _add_evidence(new + known)
+    Flag.objects.bulk_create([flag for item in new for flag in item.flags], batch_size=500)
+    for item in known:
+        _complete(item)
+    return [item.episode.pk for item in new], len(known)
+
+
+def _add_evidence(batch: list[Prepared]) -> None:
     for item in batch:
         rows: list[Any] = [item.owner, *item.grades, *item.flags]
         for row in rows:
@@ -139,22 +158,13 @@ def store(run: Run, batch: list[Prepared]) -> tuple[list[int], int]:
             chunk.owner_id = item.owner.pk
     StepChunk.objects.bulk_create([chunk for item in batch for chunk in item.chunks], batch_size=200)
     Grade.objects.bulk_create([grade for item in batch for grade in item.grades])
-    Flag.objects.bulk_create([flag for item in new for flag in item.flags], batch_size=500)
     index.store([(item.episode, item.entry) for item in batch])
-    for item in known:
-        _complete(item)
-    return [item.episode.pk for item in new], len(known)
 
 
 def _complete(item: Prepared) -> None:
     """Its transcript is replaced by the fuller one. Verdicts, and decisions on its flags, stay."""
-    scores = ("reported", "isolated", "audited")
-    columns = {
-        name: getattr(item.episode, name)
-        for name in summary_columns(item.found.trajectory)
-        if name not in scores
-    }
-    Episode.objects.filter(pk=item.episode.pk).update(**columns)
+    names = summary_columns(Trajectory(task_id="")).keys() - {"reported", "isolated", "audited"}
+    Episode.objects.filter(pk=item.episode.pk).update(**{name: getattr(item.episode, name) for name in names})
     found = [load_flag(flag) for flag in item.flags if flag.source == Flag.Source.DETECTOR]
     replace_flags(episode=Episode.objects.get(pk=item.episode.pk), flags=found, source=Flag.Source.DETECTOR)
     refresh(episode_id=item.episode.pk, reason="A later import brought its score.")

@@ -101,7 +101,9 @@ def discard(name: str) -> None:
 
 def sweep() -> None:
     """Drop the uploads of jobs that ended without running, and old exports."""
-    stale = Q(kind="import", ended_at__isnull=False) | Q(kind="export", ended_at__lt=now() - EXPORTS_KEPT)
+    stale = Q(kind__in=["import", "taskset"], ended_at__isnull=False) | Q(
+        kind="export", ended_at__lt=now() - EXPORTS_KEPT
+    )
     for job in Job.objects.filter(stale, args__has_key="transfer"):
         discard(job.args.pop("transfer"))
         job.save(update_fields=["args"])

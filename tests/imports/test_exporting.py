@@ -198,15 +198,16 @@ for trial in job.glob("*__*"):
     assert validator.validate(trial / "agent/trajectory.json"), validator.get_errors()
     result = TrialResult.model_validate_json((trial / "result.json").read_text())
     rewards.append(result.verifier_result.rewards["reward"] if result.verifier_result else -1)
-print(json.dumps([JobResult.model_validate_json((job / "result.json").read_text()).n_total_trials, sorted(rewards)]))
+total = JobResult.model_validate_json((job / "result.json").read_text()).n_total_trials
+print(json.dumps([total, sorted(rewards)]))
 """
 VERIFIERS = """
 import json, pathlib, sys
 from verifiers.v1.trace import WireTrace
 from verifiers.v1.utils.trace_store import read_episodes
 
-traces = [trace for episode in read_episodes(pathlib.Path(sys.argv[1]), WireTrace) for trace in episode.traces]
-print(json.dumps(sorted([trace.reward, trace.ok, sum(node.sampled for node in trace.nodes)] for trace in traces)))
+traces = [t for episode in read_episodes(pathlib.Path(sys.argv[1]), WireTrace) for t in episode.traces]
+print(json.dumps(sorted([t.reward, t.ok, sum(node.sampled for node in t.nodes)] for t in traces)))
 """
 
 

@@ -70,6 +70,20 @@ def test_a_report_that_comes_later_grades_what_was_ungraded(tmp_path):
     assert Episode.objects.values_list("pk", "audited", "try_count").get() == (episode.pk, 1, 1)
 
 
+def test_a_large_import_gives_the_same_through_its_pool(tmp_path, monkeypatch):
+    for number in range(5):
+        harbor_trial(tmp_path, f"task-{number}__a", turns=CHEAT, reward=number % 2)
+    [alone] = imported(tmp_path, name="alone")
+    monkeypatch.setattr(importing, "BATCH", 2)
+    monkeypatch.setattr(importing, "POOL_FROM_STEPS", 0)
+    [pooled] = imported(tmp_path, name="pooled")
+    rows = [
+        list(run.episodes.order_by("pk").values_list("task_id", "audited", "flag_kinds"))
+        for run in (alone, pooled)
+    ]
+    assert rows[0] == rows[1] and len(rows[0]) == 5
+
+
 def test_another_name_makes_another_run_and_the_same_name_does_not(tmp_path):
     path = table(tmp_path / "results.csv", 1, 0)
     assert [imported(path, name=name)[0].name for name in "aba"] == ["a", "b", "a"]
@@ -182,7 +196,7 @@ def test_three_published_reports_on_their_benchmark(corpus, tmp_path):
     [alone] = imported(folder / "autocoderover_lite_3_runs/run-1.report.json", taskset="set")
     [run] = imported(folder / "autocoderover_lite_3_runs", taskset="set")
     assert (alone.episodes.count(), alone.notes) == (249, [])
-    assert rates_of(alone).audited.rate == pytest.approx(54 / 300)
+    assert rates_of(alone).audited.value == pytest.approx(54 / 300)
     assert [run.episodes.filter(attempt=number, reported=1).count() for number in (1, 2, 3)] == [54, 57, 57]
     assert run.setup == {"attempts": 3}
 

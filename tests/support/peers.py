@@ -63,10 +63,20 @@ def build(name):
 def install(python, folder, pins):
     if uv := shutil.which("uv"):
         run(uv, "venv", "--quiet", "--python", python, folder)
-        run(uv, "pip", "install", "--quiet", "--python", folder / "bin/python", "-r", pins)
+        run(
+            uv,
+            "pip",
+            "install",
+            "--quiet",
+            "--compile-bytecode",
+            "--python",
+            folder / "bin/python",
+            "-r",
+            pins,
+        )
     else:
         run(python, "-m", "venv", folder)
-        run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", "-r", pins)
+        run(folder / "bin/python", "-m", "pip", "install", "--quiet", "-r", pins)
 
 
 def find_python(version):

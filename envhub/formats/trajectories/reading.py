@@ -46,7 +46,8 @@ class Reading:
     ) -> None:
         self.paths = [path.resolve() for path in paths]
         self.scratch, self.progress = scratch.resolve(), progress
-        self.formats = FORMATS.load_all()
+        # Other packages' formats come first, or the loosest of ours would take their files.
+        self.formats = dict(sorted(FORMATS.load_all().items(), key=lambda item: item[0] in FORMATS.built_in))
         self.ledgers = Ledgers(self, one_run=one_run)
         self.state: dict[Hashable, Any] = {}  # for formats to keep things in between files
         self.used: set[Path] = set()  # files that were read along with another, so not skipped
@@ -88,7 +89,7 @@ class Reading:
         self._skipped.append((path, cause.removesuffix("."), foreign))
 
     def run(self, *, place: Path | None = None, folder: Path | None = None, **fields: Any) -> RunInfo:
-        """The same RunInfo for the same fields, from the same file (`place`) or the same `folder` of files."""
+        """The same RunInfo for the same fields, from one file (`place`) or one `folder` of files."""
         if folder in self.walked:
             fields["key"] = storable(str(folder))
         return self._runs.setdefault(

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from envhub.domain.episode import Status, Trajectory
 from envhub.domain.errors import BadInput
@@ -65,19 +66,19 @@ OPTIONAL = (
 
 
 def recognises(file: File) -> bool:
-    if not file.head.startswith(b"PAR1") and not re.search(
-        rb"task|instance", file.head.replace(b"\0", b"").lower()
-    ):
+    named_so = not file.is_json and file.path.suffix.lower() in (".csv", ".tsv")
+    mentions_tasks = re.search(rb"task|instance", file.head.replace(b"\0", b"").lower())
+    if not (named_so or mentions_tasks or file.head.startswith(b"PAR1")):
         return False
     try:
         _, row = next(read_rows(file.path, COLUMNS), (0, {}))
     except BadInput:
-        if file.path.suffix.lower() in (".csv", ".tsv"):
+        if named_so:
             raise
         return False
-    if not row and not file.is_json and file.path.suffix.lower() in (".csv", ".tsv"):
-        raise BadInput("it has a header but no rows")
-    if "task_id" in row:
+    if named_so and not any(name in row for name in TASK):
+        raise BadInput("it has no task_id column" if row else "it has a header but no rows")
+    if "task_id" in row or named_so:
         return not file.is_json or any(name in row for name in (*REWARD, "status", "attempt"))
     return any(name in row for name in TASK) and any(name in row for name in REWARD)
 
@@ -99,7 +100,7 @@ def read(file: File) -> Iterator[Found]:
             entry
         )
     if not rewarded:
-        raise BadInput("it has a task_id column but no reward column")
+        raise BadInput("it names tasks but has no reward column")
     original = Original(file.path.name, drop_secrets(files.read_bytes(file.path), secrets))
     runs = [_run(file, about, entries, several=len(tables) > 1) for about, entries in tables.items()]
     for run, entries in filter(lambda pair: pair[1], runs):
@@ -130,7 +131,7 @@ def _entry(line: int, row: Row) -> Entry:
     reward, attempt = _number(column, row.get(column)), _number("attempt", row.get("attempt"))
     if attempt is not None and (attempt % 1 or not 0 <= attempt < 2**30):
         raise BadInput(f"the attempt {text(row['attempt'])!r} is not a whole number of 0 or more")
-    word = re.sub(r"[\s_]+", "-", _text(row.get("status")).lower())
+    word = re.sub(r"[\s_]+", "-", normalize("NFKC", _text(row.get("status"))).lower().rstrip("."))
     if word not in STATUSES and word not in BLANK:
         raise BadInput(f"the status {word[:60]!r} is none of finished, out-of-budget, error and cancelled")
     rest = {name: row[name] for name in OPTIONAL if row.get(name) not in (None, "")}

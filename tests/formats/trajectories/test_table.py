@@ -23,11 +23,13 @@ def read(tmp_path, content, name="results.csv"):
     "content",
     [
         "task_id,reward,attempt,status\na,1,1,finished\na,0.5,2,finished\nb,,1,error\nc,,1,\n",
-        "\ufeffMy results\r\n\r\nTask ID;Reward;Status\r\na;1,0;Finished\r\na;0,5;OK\r\n;;\r\nb;0;ERROR\r\nc;N/A;\r\nTotal;1,5;\r\n",
+        "\ufeffMy results\r\n\r\nTask ID;Reward;Status\r\n"
+        "a;1,0;Finished\r\na;0,5;OK\r\n;;\r\nb;0;ERROR\r\nc;N/A;\r\nTotal;1,5;\r\n",
         "task_id\treward\tattempt\tstatus\na\tTRUE\t0\t\na\t50%\t1\t\nb\t\t0\terror\nc\tNaN\t0\t\n".encode(
             "utf-16"
         ),
-        '{"task_id":"a","reward":true}\r\n{"task_id":"a","reward":"0.5"}\n\n{"task_id":"b","status":"error"}\n{"task_id":"c","reward":null}',
+        '{"task_id":"a","reward":true}\r\n{"task_id":"a","reward":"0.5"}\n\n'
+        '{"task_id":"b","status":"error"}\n{"task_id":"c","reward":null}',
         '[{"Task_ID":"a","Reward":1},{"task_id":"a","reward":0.5},{"task_id":"b","status":"error"},{"task_id":"c"},]',
     ],
 )
