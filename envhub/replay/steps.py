@@ -21,7 +21,7 @@ Context = dict[str, Any]
 
 # A step that unpacks a library changes thousands of files. Past these, a change is a link to its diff.
 MOST_DIFFS, MOST_DIFF_TEXT = 40, 150_000
-SHORT_PROMPT = 600
+LONGEST_UNFOLDED = 700  # of a system prompt or reasoning, which would push the actions off the screen
 
 
 def shown_steps(reading: Reading, first: int, last: int) -> list[Context]:
@@ -74,7 +74,7 @@ def _prompt(reading: Reading) -> Context:
     messages = [
         {
             "role": message.role,
-            "folded": message.role == "system" and len(message.text) > SHORT_PROMPT,
+            "folded": message.role == "system" and len(message.text) > LONGEST_UNFOLDED,
             "html": mark_safe(prose_html(message.text, reading.text_url(f"prompt-{index}", step=0))),
         }
         for index, message in enumerate(reading.header.prompt)
@@ -94,6 +94,7 @@ def _step(reading: Reading, number: int, step: Step) -> Context:
         "step": step,
         "flags": [flag for flag in reading.flags if flag.step == number],
         "reasoning": step.reasoning and mark_safe(prose_html(step.reasoning, whole("reasoning"))),
+        "folded": len(step.reasoning) > LONGEST_UNFOLDED and bool(step.calls),
         "text": step.text and mark_safe(prose_html(step.text, whole("text"))),
         "calls": calls,
         "changes": changes,

@@ -9,6 +9,7 @@ from envhub.domain.value import Value
 TEST_RUN = re.compile(r"\b(pytest|unittest|runtests\.py|tox|jest|vitest|(go|cargo|npm|mvn|make) test)\b")
 # Many agents start every command this way, which would make all their titles alike.
 PREAMBLE = re.compile(r"\A\s*(cd\s+\S+\s*(&&|;)\s*)+(?=\S)")
+FENCE = re.compile(r"```\w*")
 TITLE_LENGTH = 100
 VERBS = {"write": "write", "replace": "edit", "insert": "edit", "delete": "delete"}
 
@@ -27,7 +28,7 @@ def mark_of(step: Step) -> Mark:
     calls = step.actions
     paths = [change.path for change in step.changes]
     return Mark(
-        title=_title(step).strip().partition("\n")[0][:TITLE_LENGTH],
+        title=" ".join(_title(step).split())[:TITLE_LENGTH],
         edits=bool(paths),
         edits_tests=any(map(is_test_path, paths)),
         runs_tests=any(call.command and TEST_RUN.search(call.command, 0, 500) for call in calls),
@@ -42,10 +43,13 @@ def _title(step: Step) -> str:
         if call.command:
             return PREAMBLE.sub("", call.command[:1000])
         for edit in call.edits:
-            return f"{VERBS[edit.kind]} {_short(edit.path)}"
-        return f"read {_short(call.reads[0])}" if call.reads else call.tool
-    return step.text or step.reasoning
+            return f"{VERBS[edit.kind]} {_name(edit.path)}"
+        if call.reads:
+            return f"read {_name(call.reads[0])}"
+        first = next((value for value in call.arguments.values() if isinstance(value, str)), "")
+        return f"{call.tool} {first[:TITLE_LENGTH]}"
+    return FENCE.sub("", (step.text or step.reasoning)[:1000])
 
 
-def _short(path: str) -> str:
-    return "/".join(path.rstrip("/").split("/")[-2:])
+def _name(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2] or path

@@ -89,7 +89,7 @@ export class Finder {
 
 // Highlighted code is cut into many nodes, so a match may start in one and end in another.
 function rangesOf(phrase, within) {
-  const walker = document.createTreeWalker(within, NodeFilter.SHOW_TEXT);
+  const walker = document.createTreeWalker(within, NodeFilter.SHOW_TEXT, (node) => (node.parentElement.closest("summary") ? NodeFilter.FILTER_REJECT : NodeFilter.FILTER_ACCEPT));
   const nodes = [];
   let text = "";
   while (walker.nextNode()) {

@@ -139,9 +139,9 @@ function play(on = !player) {
 }
 
 function toggleFolds() {
-  const folds = [...pane.querySelectorAll("details")];
-  const open = folds.some((fold) => !fold.open);
-  for (const fold of folds) fold.open = open || fold.matches(".message");
+  const closed = [...pane.querySelectorAll("details:not([open])")];
+  for (const fold of closed) fold.dataset.unfolded = "";
+  for (const fold of pane.querySelectorAll("[data-unfolded]")) fold.open = closed.length > 0;
 }
 
 function help() {
@@ -239,6 +239,7 @@ addEventListener("popstate", () => {
 });
 document.addEventListener("reviewchange", () => refresh({ always: true }));
 
+outline.querySelector("[aria-current]").scrollIntoView({ block: "center" });
 drawPosition();
 drawTicks();
 settle({ scroll: true });

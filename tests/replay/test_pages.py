@@ -54,7 +54,7 @@ def test_the_outline_marks_edits_test_runs_failures_and_flags(run, viewer):
     assert entries == [
         "Prompt",
         "1 pytest -q tests ✕",
-        "2 edit shop/cart.py edit",
+        "2 edit cart.py edit",
         "3 git checkout shop edit",
         "4 rm -r tests rejected",
         "5 python weaken.py test edit ⚑",
