@@ -23,7 +23,8 @@ TABLE = """
 anyone    GET POST  /accounts/login/
 anyone    GET       /healthz /api/docs /api/openapi.json /api/
 viewer    POST      /accounts/logout/
-viewer    GET       / /metrics /search/ /jobs/N/ /tasksets/ /tasksets/X/ /tasksets/X/harbor/ /tasks/N/ /audits/N/
+viewer    GET       / /metrics /search/ /jobs/N/ /tasksets/ /tasksets/X/ /tasksets/X/harbor/ /tasks/N/
+viewer    GET       /audits/N/
 viewer    GET       /runs/ /runs/N/ /runs/N/grid/ /runs/N/setup/ /runs/N/regrade/ /runs/N/review/ /review/
 reviewer  GET       /runs/N/judge/ /rubrics/
 viewer    GET       /runs/N/judge/N/ /exports/N/
@@ -37,12 +38,14 @@ reviewer  POST      /runs/N/cancel/ /runs/N/resume/ /runs/N/regrade/start/ /runs
 reviewer  POST      /runs/N/judge/ /rubrics/ /audits/N/start/ /review/next/ /flags/N/decide/
 reviewer  POST      /episodes/N/review/verdict/ /episodes/N/review/skip/ /episodes/N/review/flag/
 reviewer  POST      /episodes/N/review/comment/ /episodes/N/review/reveal/
-admin     POST      /episodes/N/review/broken/ /runs/N/review/wanted/ /runs/N/review/broken/N/restore/ /audits/N/drop/
+admin     POST      /episodes/N/review/broken/ /runs/N/review/wanted/ /runs/N/review/broken/N/restore/
+admin     POST      /audits/N/drop/
 admin     GET POST  /tasksets/-/add/ /tasksets/-/generate/ /runs/N/delete/
 admin     GET POST  /admin/ /admin/users/ /admin/tokens/ /admin/endpoints/ /admin/endpoints/N/
 admin     POST      /admin/users/N/ /admin/tokens/N/revoke/ /admin/endpoints/N/remove/
 
-viewer    GET       /api/tasksets /api/tasksets/X /api/tasksets/X/tasks /api/tasksets/X/tasks/X /api/tasksets/X/harbor
+viewer    GET       /api/tasksets /api/tasksets/X /api/tasksets/X/tasks /api/tasksets/X/tasks/X
+viewer    GET       /api/tasksets/X/harbor
 viewer    GET       /api/tasksets/X/audit /api/runs /api/runs/X /api/runs/X/episodes /api/runs/X/regrade
 viewer    GET       /api/runs/X/judgings /api/episodes/N/steps /api/episodes/N/original /api/episodes/N/review
 viewer    GET       /api/search /api/review/progress /api/detectors /api/rubrics /api/jobs/N /api/exports/N
@@ -50,7 +53,8 @@ viewer    GET       /api/compare /api/rates /api/leaderboard /api/report
 viewer    POST      /api/runs/X/export
 reviewer  POST      /api/runs /api/runs/X/cancel /api/runs/X/resume /api/runs/X/regrade /api/runs/X/rescan
 reviewer  POST      /api/runs/X/judge /api/runs/X/declare /api/runs/X/attach /api/imports /api/rubrics
-reviewer  POST      /api/episodes/N/verdicts /api/episodes/N/flags /api/episodes/N/comments /api/episodes/N/reveal
+reviewer  POST      /api/episodes/N/verdicts /api/episodes/N/flags /api/episodes/N/comments
+reviewer  POST      /api/episodes/N/reveal
 reviewer  POST      /api/flags/N/decisions /api/review/next /api/tasksets/X/audit
 admin     POST      /api/tasksets /api/generations /api/tasksets/X/drop-failing /api/review/rule
 admin     POST      /api/episodes/N/broken-task /api/broken-tasks/N/restore
@@ -158,7 +162,11 @@ def test_each_role_gets_what_it_may_and_nothing_else(role, toy, user_named):
 
 
 def test_the_deployment_checks_are_clean(tmp_path):
-    settings = {"ENVHUB_HOME": str(tmp_path), "ENVHUB_URL": "https://envhub.example"}
+    settings = {
+        "DJANGO_ALLOW_ASYNC_UNSAFE": "",
+        "ENVHUB_HOME": str(tmp_path),
+        "ENVHUB_URL": "https://envhub.example",
+    }
     command = [
         sys.executable,
         "manage.py",
