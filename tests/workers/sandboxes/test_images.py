@@ -80,6 +80,11 @@ def test_an_images_own_user_and_volume_are_kept(runtime, image_task, start, sh):
     ]
 
 
+def test_a_repository_is_looked_for_where_nothing_names_its_folder(runtime, image_task):
+    assert runtime.build(image_task("COPY app /app")).workdir == "/app"
+    assert runtime.build(image_task("COPY app /app", rule="reward-file")).workdir == "/"
+
+
 def test_a_dockerfile_that_fails_shows_its_log(runtime, image_task):
     with pytest.raises(BuildError, match=r"(?s)Building the Dockerfile failed.*cause 42"):
         runtime.build(image_task("RUN echo cause $((6 * 7)); exit 1"))

@@ -34,6 +34,7 @@ from workers.sandboxes.sources import fetch
 
 SKIP = (*UNWATCHED, "/.dockerenv", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/mtab")
 LOG_FOLDERS = "mkdir -p /logs/agent /logs/verifier /logs/artifacts && chmod -R 777 /logs"
+USUAL_FOLDERS = "cd /testbed || cd /app || cd /workspace"
 Say = Callable[[str], None]
 
 
@@ -112,9 +113,10 @@ class Docker(Runtime):
     def _prepare(self, sandbox: Container, task: Task, folder: Path, say: Say) -> None:
         say("Preparing the repository")
         self._as_root(sandbox, 'mkdir -p "$0"')
-        sandbox.workdir = sandbox.repository = must(sandbox, "pwd -P", "Finding the repository").splitlines()[
-            -1
-        ]
+        # Rows often leave unsaid where the image has its repository. Harbor means the root.
+        guess = sandbox.workdir == "/" and not task.workdir and task.rule != "reward-file"
+        found = must(sandbox, f"{USUAL_FOLDERS if guess else ':'}; pwd -P", "Finding the repository")
+        sandbox.workdir = sandbox.repository = found.splitlines()[-1]
         (folder / "workdir").write_text(sandbox.workdir)
         if task.source:
             fetch(task.source, sandbox.folder / "source", self.shelf, self.blobs, say)
