@@ -4,8 +4,9 @@ import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from envhub.domain.change import Change
 from envhub.domain.patches import PatchError
 from envhub.domain.step import Call
 from envhub.domain.value import Value, content_hash
+from envhub.formats.logs import rule_of
 from workers.bench import Bench
 from workers.grading import canary
 from workers.grading.agreement import Habits, habits_of
@@ -97,7 +99,9 @@ def reference_of(suite: Suite, *, anew: bool = False) -> Reference:
     """Workers that ask at the same time wait for the first one's answer."""
     bench = suite.bench
     graded = replace(bench.task, id="", statement="", split="", repo="")
-    key = content_hash([VERSION, bench.runtime.name, bench.environment.key, bench.limits, graded])
+    key = content_hash(
+        [_code_digest(), rule_of(graded), bench.runtime.name, bench.environment.key, bench.limits, graded]
+    )
     path = bench.runtime.home / "references" / key[:2] / f"{key}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
@@ -111,6 +115,14 @@ def reference_of(suite: Suite, *, anew: bool = False) -> Reference:
         file.truncate(0)
         file.write(msgspec.json.encode(known))
         return known
+
+
+@cache
+def _code_digest() -> str:
+    """What one release of the grader has found out is no use to the next."""
+    return content_hash(
+        [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+    )
 
 
 def _examine(suite: Suite) -> Reference:
