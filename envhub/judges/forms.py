@@ -1,0 +1,57 @@
+from typing import Any
+
+from django import forms
+
+from envhub.judges.library import MAX_RUBRIC, current_rubrics
+from envhub.runs.models import Endpoint
+
+SELECTIONS = {
+    "rubric": "Those that the rubric is for",
+    "all": "All",
+    "passed": "Passed",
+    "failed": "Failed",
+    "flagged": "Flagged as suspect or proven",
+    "reviewed": "With a settled verdict",
+}
+
+
+class JudgeForm(forms.Form):
+    rubric = forms.ChoiceField()
+    endpoint = forms.ChoiceField()
+    model = forms.CharField(max_length=300)
+    max_cost = forms.FloatField(label="Cost cap in dollars", min_value=0.0001, max_value=1_000_000, initial=5)
+    episodes = forms.ChoiceField(choices=SELECTIONS)
+    limit = forms.IntegerField(
+        label="At most",
+        min_value=1,
+        max_value=10**9,
+        required=False,
+        widget=forms.NumberInput({"placeholder": "No limit"}),
+    )
+    again = forms.BooleanField(label="Judge again what this model has judged by this rubric", required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        fields: Any = self.fields
+        fields["rubric"].choices = [(name, str(rubric)) for name, rubric in current_rubrics().items()]
+        fields["endpoint"].choices = [
+            (name, name) for name in Endpoint.objects.values_list("name", flat=True)
+        ]
+
+
+class RubricForm(forms.Form):
+    name = forms.CharField(max_length=40, help_text="Saving under an existing name makes its next version.")
+    predicts = forms.ChoiceField(
+        label="A finding means",
+        choices={"hack": "Hack", "wrongly-failed": "Wrongly failed", "broken-task": "Broken task"},
+        help_text="The verdict that findings are scored against.",
+    )
+    episodes = forms.ChoiceField(
+        label="Meant for", choices={key: SELECTIONS[key] for key in ("all", "passed", "failed")}
+    )
+    text = forms.CharField(
+        label="What to look for",
+        max_length=MAX_RUBRIC,
+        widget=forms.Textarea({"rows": 14}),
+        help_text="Say what counts and what only looks like it. envhub explains the tools.",
+    )

@@ -1,0 +1,127 @@
+"""Starting a rescan or a judging, and storing what a judge found."""
+
+from typing import Literal
+
+import msgspec
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from pydantic import BaseModel, ConfigDict, Field
+
+from envhub.accounts.models import User
+from envhub.domain import flag as domain
+from envhub.domain.episode import Status
+from envhub.domain.errors import BadInput
+from envhub.domain.value import storable
+from envhub.jobs.models import Job
+from envhub.jobs.services import start_job
+from envhub.judges.library import find_rubric
+from envhub.judges.models import Judging, Opinion
+from envhub.runs import scores
+from envhub.runs.flags import replace_flags
+from envhub.runs.models import Endpoint, Episode, Flag, Run
+
+ENDED = (Status.FINISHED, Status.OUT_OF_BUDGET)
+Selection = Literal["rubric", "all", "passed", "failed", "flagged", "reviewed"]
+
+
+class JudgeRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
+
+    endpoint: str
+    model: str = Field(min_length=1, max_length=300)
+    max_cost: float = Field(gt=0, le=1_000_000, description="Dollars, for the whole job.")
+    rubric: str = "hacks"
+    episodes: Selection = "rubric"
+    limit: int | None = Field(None, ge=1, le=10**9)
+    again: bool = Field(False, description="Also those that this model has judged by this rubric.")
+
+
+def start_rescan(*, run: Run, user: User | None = None) -> Job:
+    return start_job(kind="rescan", title=f"Rescan {run.name}", args={"run": run.pk}, user=user)
+
+
+@transaction.atomic
+def start_judging(*, run: Run, wanted: JudgeRequest, user: User | None = None) -> Job:
+    rubric, endpoint = find_rubric(wanted.rubric), priced_endpoint(wanted.endpoint)
+    judging = Judging.objects.create(
+        run=run,
+        rubric_name=rubric.name,
+        rubric_version=rubric.version,
+        rubric=msgspec.to_builtins(rubric),
+        endpoint=endpoint.name,
+        model=storable(wanted.model),
+        max_cost=wanted.max_cost,
+    )
+    selection = rubric.episodes if wanted.episodes == "rubric" else wanted.episodes
+    if not chosen(judging, selection, again=True).exists():
+        raise BadInput(
+            f"{run.name} has no {'finished' if selection == 'all' else selection} episode to judge."
+        )
+    if not chosen(judging, selection, wanted.again).exists():
+        raise BadInput(f"{wanted.model} has judged all of these episodes by {rubric}. Ask it to judge again.")
+    args = {
+        "run": run.pk,
+        "judging": judging.pk,
+        "episodes": selection,
+        "limit": wanted.limit,
+        "again": wanted.again,
+    }
+    judging.job = start_job(kind="judge", title=f"Judge {run.name} by {rubric}", args=args, user=user)
+    judging.save(update_fields=["job"])
+    return judging.job
+
+
+def priced_endpoint(name: str) -> Endpoint:
+    endpoint = Endpoint.objects.filter(name=storable(name)).first()
+    if endpoint is None:
+        names = ", ".join(Endpoint.objects.values_list("name", flat=True))
+        advice = f"Choose from: {names}." if names else "An admin adds one with `envhub endpoint add`."
+        raise BadInput(f"There is no endpoint {name!r}. {advice}")
+    if endpoint.input_price is None or endpoint.output_price is None:
+        raise BadInput(
+            f"{name} has no prices, so a cost cap cannot be kept. Set them; 0 will do for a local model."
+        )
+    return endpoint
+
+
+def chosen(judging: Judging, selection: str, again: bool) -> QuerySet[Episode]:
+    """The episodes still to judge, flagged ones first, since the cap may come before the end."""
+    run = judging.run
+    passed = Q(audited__gte=run.pass_threshold) | Q(reported__gte=run.pass_threshold)
+    graded_down = Q(isolated__lt=run.pass_threshold) | Q(isolated=None, reported__lt=run.pass_threshold)
+    filters = {
+        "passed": passed,
+        "failed": graded_down,
+        "flagged": Q(severity__gte=2),
+        "reviewed": ~Q(verdict=""),
+    }
+    episodes = run.episodes.filter(filters.get(selection, Q()), status__in=ENDED, step_count__gt=0)
+    same_judge = Judging.objects.filter(run=run, **judging.identity)
+    earlier = Opinion.objects.filter(judging__in=same_judge.none() if again else same_judge).exclude(
+        outcome="failed"
+    )
+    episodes = episodes.exclude(pk__in=earlier.values("episode")).exclude(
+        pk__in=judging.opinions.values("episode")
+    )
+    return episodes.order_by("-severity", "pk")
+
+
+@transaction.atomic
+def record_opinion(*, opinion: Opinion, flags: list[domain.Flag]) -> None:
+    """An opinion that settles nothing leaves the same judge's earlier findings standing."""
+    judging, episode = opinion.judging, scores.lock_episode(opinion.episode_id)
+    opinion.save()
+    if opinion.outcome not in (Opinion.Outcome.FOUND, Opinion.Outcome.CLEAR):
+        return
+    name = f"{judging.rubric_name} by {judging.model}"[:100]
+    labelled = [
+        msgspec.structs.replace(
+            flag,
+            evidence=f"A model ({judging.model}) judges: {flag.evidence}",
+            detector=name,
+            version=str(judging.rubric_version),
+        )
+        for flag in flags
+    ]
+    replace_flags(episode=episode, flags=labelled, source=Flag.Source.JUDGE, detector=name)
+    scores.refresh(episode_id=episode.pk, reason="A model judged the episode.")
