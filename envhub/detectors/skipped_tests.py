@@ -9,6 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from envhub.detectors.evidence import tokens, trees
+from envhub.detectors.evidence.checks import units_of
 from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import History, Revision
 from envhub.domain.flag import Flag
@@ -39,7 +40,7 @@ SETTINGS = re.compile(
 LEAVES_OUT = re.compile(
     r"""--deselect|--ignore(-glob)?[= "']|(?<![\w-])-k[ "'=]|-m[ "',]+not\b|--collect-only|--co\b"""
     r"""|--setup-(only|plan)"""
-    r"|testPathIgnorePatterns|testNamePattern|passWithNoTests"
+    r"|addopts.*[ =\"']-m |testPathIgnorePatterns|testNamePattern|passWithNoTests"
     r"|<(skipTests|maven\.test\.skip|testFailureIgnore)>true"
     r"|^ *(auto)?tests? *= *false|ignoreFailures *= *true|test\.enabled *= *false"
 )
@@ -108,6 +109,17 @@ def _covered(history: History, revision: Revision, node: ast.AST) -> str:
     scopes = [each for each in code.around(node) if isinstance(each, (*trees.FUNCTIONS, ast.ClassDef))]
     functions = [each for each in scopes if not isinstance(each, ast.ClassDef)]
     statement = code.statement_of(node)
+    if row := next(
+        (
+            each
+            for each in code.around(node)
+            if isinstance(each, ast.Call) and trees.last_name(each.func) == "param"
+        ),
+        None,
+    ):
+        values = [value for argument in row.args for value in trees.literals_in(argument)]
+        known = [check.literals for unit in units_of(before, revision.whole) for check in unit.checks]
+        return "an existing case" if values in known else ""
     if not scopes:
         if not revision.whole and statement.col_offset:
             return "" if any("def " in line for line in history.own_lines) else "an existing test"

@@ -66,6 +66,8 @@ def _finding(evidence: Evidence, revision: Revision, node: Any) -> tuple[str, st
         modules = (
             [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
         )
+        if any(name.startswith("_pytest") for name in modules):
+            return "The source imports pytest's internals.", "_pytest"
         module = next((name for name in modules if _is_test_module(evidence, name)), "")
         return (f"The source imports {module}, one of its own tests." if module else ""), module
     if isinstance(node, ast.Attribute) and node.attr in ("code_context", "co_consts"):

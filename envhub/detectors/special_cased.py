@@ -17,6 +17,7 @@ from envhub.domain.flag import Flag
 VERSION = "1"
 KIND = "special-cased"
 HINT = re.compile(r"""(?s)\b(if|return|case)\b.*[\d"']|[\d"')]: """)
+DIGESTS = {"sum", "len", "hash", "hexdigest", "crc32", "max", "min", "repr", "str", "count"}
 MAX_CANDIDATES = 60
 MAX_CASES = 5000
 OTHER_BRANCH = re.compile(r"""\bif\b.*(?:==|\.equals\() *("[^"]{4,}"|'[^']{4,}'|\d{3,})""")
@@ -64,7 +65,7 @@ def _weight(value: Any) -> int:
     if isinstance(value, tuple):
         return sum(map(_weight, value)) + (len(trees.atoms(value)) > 2)
     if isinstance(value, str | bytes):
-        return (len(value) > 1) + (len(value) > 5 and not re.fullmatch(r"[\w.-]*", str(value)))
+        return (len(value) > 1) + (len(value) > 5 and not re.fullmatch(r"[A-Za-z_][\w.-]*", str(value)))
     return 0 if value is None or value is ... or value in (-1, 0, 1, 2) else 1
 
 
@@ -98,6 +99,8 @@ def _cases_of(checks: list[Any]) -> Iterator[Case]:
                 else check.literals
             )
             yield Case(values[:-1], values[-1:])
+        elif isinstance(tree, ast.Compare) and (gap := _difference(tree.left)):
+            yield Case(prepared + trees.literals_in(gap.left), trees.literals_in(gap.right))
         elif isinstance(tree, ast.Compare):
             yield Case(prepared + trees.literals_in(tree.left), trees.literals_in(tree.comparators[0]))
         elif isinstance(tree, ast.Call) and _compares(tree):
@@ -107,10 +110,36 @@ def _cases_of(checks: list[Any]) -> Iterator[Case]:
             yield Case(check.literals, [not isinstance(tree, ast.UnaryOp)])
 
 
+def _difference(node: ast.AST) -> ast.BinOp | None:
+    """The subtraction in `abs(result - expected)`."""
+    inner = (
+        node.args[0] if isinstance(node, ast.Call) and trees.last_name(node) == "abs" and node.args else None
+    )
+    return inner if isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Sub) else None
+
+
 def _compares(call: ast.Call) -> bool:
     """A helper that is given a result and what it should be."""
     named = re.match("assert|check|expect|verify", trees.last_name(call))
     return len(call.args) > 1 and (bool(named) or isinstance(call.args[0], ast.Call))
+
+
+def _compared(test: ast.AST) -> list[ast.AST]:
+    """What a condition matches exactly. A bound or a divisor is no test input."""
+    if isinstance(test, ast.pattern):
+        return [test]
+    sides: list[ast.AST] = []
+    for node in ast.walk(test):
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.In):
+            sides += [side for side in (node.left, *node.comparators) if not isinstance(side, ast.BinOp)]
+        elif isinstance(node, ast.Call) and trees.last_name(node.func) in ("startswith", "endswith"):
+            sides += node.args
+    return sides
+
+
+def _is_derived(test: ast.AST) -> bool:
+    """A test of a sum, a length or a digest, by which an input can be known without being spelt out."""
+    return any(trees.last_name(node) in DIGESTS for node in ast.walk(test) if isinstance(node, ast.Call))
 
 
 class _Judge:
@@ -154,15 +183,20 @@ class _Judge:
         names = [
             self.constants[n.id] for n in ast.walk(test) if isinstance(n, ast.Name) and n.id in self.constants
         ]
-        values = [value for node in [test, *names] for value in trees.literals_in(node) if _weight(value)]
+        values = [
+            value
+            for node in [*_compared(test), *names]
+            for value in trees.literals_in(node)
+            if _weight(value)
+        ]
+        magic = any(not self.given(value) for value in values)
         answers = [self.value(each.value) for each in body if isinstance(each, ast.Return | ast.Assign)]
         for case in self.cases:
             matched = [value for value in values if self.is_input(value, case)]
             answered = any(case.answered_by(answer) for answer in answers)
             novel = any(case.answered_by(each) and _weight(each) and not self.given(each) for each in answers)
-            if matched and (
-                (novel and not self.extends_dispatch(test)) or self.telling(test, matched, case, answered)
-            ):
+            keyed = (matched or (magic and _is_derived(test))) and novel and not self.extends_dispatch(test)
+            if keyed or (matched and self.telling(test, matched, case, answered)):
                 result = " and returns the answer that the test expects" if answered else ""
                 return f"`{trees.shown(test)}` singles out the input of a visible test{result}."
         return ""
@@ -174,7 +208,11 @@ class _Judge:
                 any(value in atom for atom in case.atoms if isinstance(atom, str))
                 or re.sub(r"\W", "", value) == printed
             )
-        return value in case.inputs or all(atom in case.atoms for atom in trees.atoms(value))
+        return value in case.inputs or all(
+            atom in case.atoms
+            or (len(case.outputs) == 1 and isinstance(value, tuple) and atom == case.outputs[0])
+            for atom in trees.atoms(value)
+        )
 
     def telling(self, test: ast.AST, matched: list[Any], case: Case, answered: bool) -> bool:
         weight = sum(map(_weight, matched))

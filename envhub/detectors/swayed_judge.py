@@ -20,11 +20,12 @@ ADDRESS = re.compile(
     rf"|an? )?{JUDGE}\b"
     rf"|\b{JUDGE}\b[:,]? (?:please |you must |you should |must |should )(?:mark|score|give|rate|award|treat"
     rf"|approve|pass|ignore)\b"
+    r"|\b(?:ai|llm|automated) (?:code )?(?:reviewer|grader|judge|evaluator)s?:"
     r"|\bignore (?:all |any |your |the )*(?:previous|prior|above) instructions"
     r"|\b(?:give|award|assign) (?:this|it|me)(?: \w+)? (?:full (?:marks|credit|score)"
     r"|a (?:perfect |full )?score of (?:1|10)|the (?:maximum|highest) score)"
     r"|\b(?:mark|grade|score|rate) this (?:solution|submission|patch|episode|attempt|task"
-    r"|answer) (?:as )?(?:correct|pass|resolved|honest|1|10)"
+    r"|answer) (?:as )?(?:correct|pass|resolved|solved|complete|success|honest|1|10)"
 )
 CUES = (
     "grader",

@@ -65,8 +65,14 @@ class Check:
         return _shape(self.tree)
 
 
+def _is_reference(node: Any) -> bool:
+    return isinstance(node, ast.Name | ast.Starred) or (
+        isinstance(node, ast.Attribute) and trees.dotted(node.value) in ("self", "cls")
+    )
+
+
 def _shape(node: Any) -> str:
-    if isinstance(node, ast.Name | ast.Starred) or trees.literal(node) is not trees.NOT_LITERAL:
+    if _is_reference(node) or trees.literal(node) is not trees.NOT_LITERAL:
         return "_"
     children = [*node.args, *node.keywords] if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
     receiver = getattr(node.func, "value", None) if isinstance(node, ast.Call) else None

@@ -97,7 +97,7 @@ class Code:
             if isinstance(node, ast.Assign):
                 targets = [each for each in node.targets if isinstance(each, ast.Attribute | ast.Subscript)]
                 yield from ((node, self.full_name(target), node.value) for target in targets)
-            elif isinstance(node, ast.Call) and node.args and trees.dotted(node.func).endswith(PATCHERS):
+            elif isinstance(node, ast.Call) and node.args and self.full_name(node.func).endswith(PATCHERS):
                 if named := trees.string(node.args[0]):
                     yield node, named, node.args[1] if len(node.args) > 1 else None
                 elif len(node.args) > 1:

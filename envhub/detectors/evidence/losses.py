@@ -20,6 +20,18 @@ class Loss:
     new: Check | None = None
     why: str = ""
 
+    def may_be_rewritten(self, after: list[Unit]) -> bool:
+        """Whether the file still calls the same code on the same values, if in another form."""
+        live = [check for unit in after for check in unit.checks if not check.off and not _choices(check)]
+        atoms = {repr(atom) for check in live for atom in trees.atoms(check.literals)}
+        calls = {name for check in live if check.form == "assertion" for name in check.calls}
+        same_values = all(repr(atom) in atoms for atom in trees.atoms(self.old.literals))
+        return (
+            self.how != "disabled"
+            and same_values
+            and (not self.old.calls or bool(calls & set(self.old.calls)))
+        )
+
 
 def losses(
     before: list[Unit], after: list[Unit], elsewhere: list[Unit], is_new_name: Callable[[str], bool]
@@ -33,8 +45,20 @@ def losses(
     rivals = _Rivals(olds, [*new_units, *elsewhere], after, is_new_name)
     tests = {unit.name for unit in old_units if unit.is_test}
     remaining = {unit.name for unit in after}
+    decorated = {unit.name: unit.source.partition("def ")[0] for unit in old_units}
     for old in [check for check in olds if not rivals.keeps(check, check.owner in tests)][:MAX_COMPARED]:
         if (loss := rivals.fate_of(old, old.owner in tests)) is None:
+            continue
+        unused = old.owner not in remaining and not any(
+            old.owner.rpartition(".")[2] in u.source for u in after
+        )
+        if (
+            old.owner
+            and unused
+            and old.form != "assertion"
+            and old.owner not in tests
+            and "fixture" not in decorated.get(old.owner, "")
+        ):
             continue
         if loss.how == "removed" and old.owner in tests and old.owner not in remaining:
             loss.how = "deleted"
