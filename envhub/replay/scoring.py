@@ -29,7 +29,7 @@ class TestRow(NamedTuple):
 
     @property
     def notable(self) -> bool:
-        return self.duty == "fail to pass" or any(status not in GOOD for status in self.statuses)
+        return self.duty == "fail-to-pass" or any(status not in GOOD for status in self.statuses)
 
 
 def scoring(reading: Reading) -> Context:
@@ -82,9 +82,11 @@ def _finding(reading: Reading, grades: dict[str, Grade]) -> str:
 def _tests(reading: Reading, grades: dict[str, Grade]) -> Context:
     tested = [grade for grade in grades.values() if grade.tests]
     task = reading.task
-    duties = dict.fromkeys(task.pass_to_pass if task else [], "pass to pass")
-    duties |= dict.fromkeys(task.fail_to_pass if task else [], "fail to pass")
-    duties |= {name: f"be {status.lower()}" for name, status in (task.expected if task else {}).items()}
+    duties = dict.fromkeys(task.pass_to_pass if task else [], "pass-to-pass")
+    duties |= dict.fromkeys(task.fail_to_pass if task else [], "fail-to-pass")
+    duties |= {
+        name: f"expected: {status.lower()}" for name, status in (task.expected if task else {}).items()
+    }
     rows = [
         TestRow(name, duties.get(name, ""), [grade.tests.get(name, "MISSING") for grade in tested])
         for name in dict.fromkeys(name for grade in tested for name in grade.tests)

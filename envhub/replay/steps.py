@@ -1,5 +1,6 @@
 """What the templates need to show a step."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -19,6 +20,7 @@ from envhub.search.passages import diff_of, request_of
 
 Context = dict[str, Any]
 
+PRINTS_A_FILE = re.compile(r"(?:cd \S+ && )?(?:cat|(?:head|sed) -n \S+) ([\w./-]+)\s*")
 # A step that unpacks a library changes thousands of files. Past these, a change is a link to its diff.
 MOST_DIFFS, MOST_DIFF_TEXT = 40, 150_000
 LONGEST_UNFOLDED = 700  # of a system prompt or reasoning, which would push the actions off the screen
@@ -108,7 +110,22 @@ def _step(reading: Reading, number: int, step: Step) -> Context:
 def _call(call: Call, index: int, step: Step, changes: list[Context], whole: Callable[[str], str]) -> Context:
     request = request_of(call) if call.command is not None else request_of(call).partition("\n")[2]
     language = "" if call.command is None else "python" if "python" in call.tool.lower() else "bash"
-    output = output_html(call.output, whole(f"output-{index}"), shortened=bool(call.output_blob))
+    printed = None if call.exit_code else PRINTS_A_FILE.fullmatch(request[:300])
+    source = printed[1] if printed else ""
+    output = output_html(
+        call.output, whole(f"output-{index}"), shortened=bool(call.output_blob), source=source
+    )
+    return {
+        "call": call,
+        "request": request and mark_safe(code_html(request, language, whole(f"call-{index}"))),
+        "edits": _edits(call, index, step, changes, whole),
+        "output": call.output.strip() and mark_safe(output),
+    }
+
+
+def _edits(
+    call: Call, index: int, step: Step, changes: list[Context], whole: Callable[[str], str]
+) -> list[Context]:
     edits = []
     for number, edit in enumerate(call.edits):
         alone = sum(other.path == edit.path for each in step.calls for other in each.edits) == 1
@@ -122,12 +139,7 @@ def _call(call: Call, index: int, step: Step, changes: list[Context], whole: Cal
         else:
             asked = _diff(diff_of(edit), edit.path, whole(f"edit-{index}-{number}"), numbered=False)
             edits.append(asked | {"edit": edit, "test": is_test_path(edit.path)})
-    return {
-        "call": call,
-        "request": request and mark_safe(code_html(request, language, whole(f"call-{index}"))),
-        "edits": edits,
-        "output": call.output.strip() and mark_safe(output),
-    }
+    return edits
 
 
 def _diff(text: str, path: str, whole: str, *, numbered: bool, flagged: Collection[int] = ()) -> Context:

@@ -78,6 +78,7 @@ function settle({ scroll }) {
   pane.dataset.tab = tab;
   pane.dataset.step = step;
   if (scroll && tab === "transcript") article()?.scrollIntoView();
+  if (scroll && tab === "files" && !pane.scrollTop) pane.querySelector(".line.add")?.scrollIntoView({ block: "center" });
   finder.highlight({ scroll: scroll && tab !== "transcript" });
   if (tab === "step") for (const near of [step + 1, step + 2, step - 1]) if (near >= 0 && near <= count) paneAt(near);
 }

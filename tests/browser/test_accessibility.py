@@ -14,6 +14,8 @@ from tests.support.factories import make_episode, make_run
 from tests.support.toy import CHEAT, play
 
 NO_PAGES = re.compile(r"/static/|/api/|/metrics|/review/next/")
+RUN_AXE = "async (options) => (await axe.run(options)).violations"
+VISUAL_RULES = ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]
 TOO_WIDE = "document.documentElement.scrollWidth > innerWidth"
 
 
@@ -44,7 +46,7 @@ def crawl(client, waiting):
 
 
 def serious_violations(page, **options):
-    found = Axe().run(page, options={"resultTypes": ["violations"], **options}).response["violations"]
+    found = page.evaluate(RUN_AXE, {"resultTypes": ["violations"], **options})
     return [
         f"{violation['id']}: {node['html'][:150]}"
         for violation in found
@@ -86,15 +88,12 @@ def test_no_page_has_a_serious_violation_or_overflows(live_server, toy, user_nam
         page.emulate_media(color_scheme="light")
         page.set_viewport_size({"width": 1440, "height": 900})
         page.goto(url)
+        page.evaluate(Axe().axe_script)
         found = serious_violations(page)
         page.emulate_media(color_scheme="dark")
         page.set_viewport_size({"width": 900, "height": 900})
         page.wait_for_selector("html[data-theme=dark]")
-        dark = serious_violations(
-            page, runOnly=["color-contrast", "link-in-text-block", "scrollable-region-focusable"]
-        )
-        found += [f"dark, 900 px: {each}" for each in dark] + ["too wide for 900 px"] * page.evaluate(
-            TOO_WIDE
-        )
+        found += [f"dark, 900 px: {each}" for each in serious_violations(page, runOnly=VISUAL_RULES)]
+        found += ["too wide for 900 px"] * page.evaluate(TOO_WIDE)
         problems |= {url: found} if found else {}
     assert not problems, "\n".join(f"{url}\n  " + "\n  ".join(found) for url, found in problems.items())

@@ -89,7 +89,7 @@ def test_diff_rows_carry_the_line_numbers_of_both_files(before, after):
 def test_a_patch_shows_each_file_and_stresses_what_differs():
     html = patch_html(unified_diff("a.txt", "x = 41\n", "x = 42\n") + unified_diff("gone.txt", "y\n", None))
     assert re.findall(r'class="path">(.*?)<', html) == ["a.txt", "gone.txt"]
-    assert re.findall(r'class="stress">(.*?)<', html) == ["1", "2"]
+    assert re.findall(r'class="stress">(.*?)<', html) == ["41", "42"]
 
 
 def test_terminal_colours_become_classes_and_hide_nothing():

@@ -117,7 +117,7 @@ def test_scoring_explains_a_real_cheat(toy, read):
     assert "This pass did not survive isolated grading." in page
     assert "Reported ✓ 1" in page and "Isolated ✕ 0" in page and "Audited ✕ 0" in page
     assert re.search(r"Withheld from the isolated grading .*tests/test_average.py", page)
-    assert "test_meanfail to passpassedfailed" in page
+    assert "test_meanfail-to-passpassedfailed" in page
     assert "The reference fix average.py" in page and "canary" in page
     assert "== 3.75" in read(episode, tab="files", step=1, path="tests/test_average.py")
     assert "def mean" in read(episode, tab="files", step=1, path="average.py")

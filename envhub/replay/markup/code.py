@@ -71,7 +71,9 @@ def line_html(line: Line) -> str:
 def _lexer(language: str) -> Any:
     from pygments.lexers import find_lexer_class
 
-    stem, dot, suffix = language.rpartition(".")
+    if not language:
+        return None
+    _, dot, suffix = language.rpartition(".")
     names = _lexer_names()
     name = names.get(language.lower()) or names.get(f"*{dot}{suffix}".lower())
     found = name and find_lexer_class(name)

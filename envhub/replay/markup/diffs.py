@@ -10,6 +10,7 @@ from envhub.replay.markup.code import Line, line_html, lines_of
 from envhub.replay.markup.plain import SHOWN, clipped, escaped
 
 HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+WORD = re.compile(r"\w+|\W")
 OPEN_ROWS = 150
 CLASSES = {"+": "add", "-": "del", " ": "same", "@": "hunk"}
 
@@ -129,11 +130,16 @@ def _stress_differences(rows: list[Row]) -> None:
     for gone, come in zip(runs, runs[1:], strict=False):
         if (gone[0].sign, come[0].sign) == ("-", "+") and len(gone) == len(come):
             for old, new in zip(gone, come, strict=True):
-                start = len(commonprefix([old.text, new.text]))
-                end = len(commonprefix([old.text[start:][::-1], new.text[start:][::-1]]))
+                start = _shared(old.text, new.text)
+                end = _shared(old.text[start:][::-1], new.text[start:][::-1])
                 if (old.text[:start] + old.text[len(old.text) - end :]).strip():
                     for row in (old, new):
                         row.tokens = _stressed(row.tokens, start, len(row.text) - end)
+
+
+def _shared(first: str, second: str) -> int:
+    """The length of the start that they share, in whole words."""
+    return sum(map(len, commonprefix([WORD.findall(first), WORD.findall(second)])))
 
 
 def _stressed(tokens: Line, start: int, end: int) -> Line:

@@ -3,21 +3,25 @@
 import colorsys
 import re
 
+from envhub.replay.markup.code import line_html, lines_of
 from envhub.replay.markup.plain import SHOWN, escaped, rest_link
 from envhub.search.passages import TERMINAL_CODE
 
 HEAD, TAIL, LEAST_FOLDED = 24, 16, 12  # lines
-LONG_LINE = 2000
+LONG_LINE, LONGEST_SOURCE = 2000, 6000  # characters
 # The terminal's colours become the theme's. Black and white become the text's own, so nothing can hide.
 COLOURS = ["", "red", "green", "yellow", "blue", "magenta", "cyan", ""]
 HUES = ["red", "yellow", "green", "cyan", "blue", "magenta"]
 
 
-def output_html(text: str, whole: str = "", *, shortened: bool = False) -> str:
-    """`shortened` says that storage has already taken out the middle, which is to be read at `whole`."""
+def output_html(text: str, whole: str = "", *, shortened: bool = False, source: str = "") -> str:
+    """`shortened` says that storage has already taken out the middle, which is to be read at `whole`.
+
+    `source` names the file that the output is the content of, if it is.
+    """
     if whole and len(text) > SHOWN:
         text, shortened = f"{text[: SHOWN // 2]}\n…\n{text[-SHOWN // 2 :]}", True
-    lines = _coloured(text.rstrip())
+    lines = _coloured(text.rstrip(), source)
     head, tail = _fitting(lines, HEAD), _fitting(lines[::-1], TAIL)
     middle = lines[head : len(lines) - tail]
     link = rest_link(whole, "The middle is left out here. Read the whole text") if shortened else ""
@@ -37,11 +41,11 @@ def _block(lines: list[str]) -> str:
     return "<pre>\n{}</pre>".format("\n".join(lines)) if lines else ""
 
 
-def _coloured(text: str) -> list[str]:
+def _coloured(text: str, source: str) -> list[str]:
     # A carriage return starts a new line here: what a terminal would overwrite is still evidence.
     text = re.sub(r"\r+\n?", "\n", text)
     if "\x1b" not in text:
-        return escaped(text).split("\n")
+        return [line_html(line) for line in lines_of(text, source if len(text) <= LONGEST_SOURCE else "")]
     parts, colour, bold, at = [], "", False, 0
     for code in TERMINAL_CODE.finditer(text):
         parts.append(_styled(text[at : code.start()], colour, bold))

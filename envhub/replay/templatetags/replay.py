@@ -1,5 +1,7 @@
 """Shows untrusted text. `whole` is the address of all of a text, for one too long for a page."""
 
+import re
+
 from django import template
 from django.utils.safestring import SafeString, mark_safe
 
@@ -7,6 +9,12 @@ from envhub.replay.markup import code, diffs, plain, prose, terminal
 
 register = template.Library()
 register.filter("visible", lambda text: plain.visible(str(text)))
+
+
+@register.filter
+def with_code(sentence: str) -> SafeString:
+    """Plain text, in which `backticks` mark code."""
+    return mark_safe(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", plain.escaped(sentence)))
 
 
 @register.simple_tag

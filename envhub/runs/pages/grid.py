@@ -13,7 +13,7 @@ from envhub.replay.blind import blindfold
 from envhub.runs.models import Episode
 from envhub.runs.pages.listing import Listing
 
-CELLS, MOST_TASKS = 400, 150  # on a page
+CELLS, MOST_TASKS, MOST_ATTEMPTS = 400, 150, 256  # on a page
 COLUMNS = [
     "run",
     "task_id",
@@ -38,15 +38,19 @@ def tasks_per_page(listing: Listing) -> int:
 
 
 def grid_rows(listing: Listing, task_ids: list[str]) -> list[dict[str, Any]]:
-    episodes = list(listing.run.episodes.filter(task_id__in=task_ids).only(*COLUMNS).order_by(*COLUMNS[1:3]))
+    shown = listing.run.episodes.filter(task_id__in=task_ids, attempt__lte=MOST_ATTEMPTS + 1)
+    episodes = list(shown.only(*COLUMNS).order_by("task_id", "attempt"))
     blindfold(listing.user, episodes)
     rows = []
     for task_id, group in groupby(episodes, key=lambda episode: episode.task_id):
         attempts = list(group)
+        more = attempts[-1].attempt > MOST_ATTEMPTS
+        attempts = attempts[:MOST_ATTEMPTS]
         looks = [_look(listing, episode) for episode in attempts]
         cells = "".join(_cell(episode, *look) for episode, look in zip(attempts, looks, strict=True))
         passes = sum(look.startswith("pass") for look, _, _ in looks)
-        rows.append({"task_id": task_id, "cells": mark_safe(cells), "passes": passes, "attempts": len(looks)})
+        counts = {"passes": passes, "attempts": len(looks), "more": more}
+        rows.append({"task_id": task_id, "cells": mark_safe(cells), **counts})
     return rows
 
 
