@@ -87,6 +87,7 @@ class _Matcher(difflib.SequenceMatcher):
 
     a: list[str]
     b: list[str]
+    b2j: dict[str, list[int]]
     work = 0
 
     def find_longest_match(
@@ -98,7 +99,7 @@ class _Matcher(difflib.SequenceMatcher):
         if tail := _common(reversed(old), reversed(new)):
             return difflib.Match(alo + len(old) - tail, blo + len(new) - tail, tail)
         if self.work <= MAX_DIFF_WORK:
-            self.work += sum(1 + len(self.b2j.get(line, ())) for line in old)  # type: ignore[attr-defined]
+            self.work += sum(1 + len(self.b2j.get(line, ())) for line in old)
         return (
             super().find_longest_match(alo, ahi, blo, bhi)
             if self.work <= MAX_DIFF_WORK

@@ -109,7 +109,8 @@ def hide(sandbox: LiveSandbox, task: Task, folder: Path) -> None:
 
     A link is taken with what it points at. What is named by an absolute path goes to the repository's top.
     """
-    files, hidden, places = sandbox.files, {}, []
+    files, places = sandbox.files, []
+    hidden: dict[str, tuple[str, Entry]] = {}
     for name in map(posixpath.normpath, task.options.get("hide", [])):
         place = path = sandbox.locate(name)
         if (entry := files.entry(path)) and stat.S_ISLNK(entry.mode):

@@ -7,7 +7,7 @@ so it uses the C modules behind `socket`, `signal` and `ctypes`.
 """
 
 import _ctypes
-import _signal as signal  # type: ignore[import-not-found]
+import _signal as signal
 import _socket as socket
 import marshal
 import os
@@ -22,8 +22,8 @@ HANDLE_BYTES = 4
 
 def prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        function = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[attr-defined, arg-type]
-        _ctypes.call_function(function, (option, value, 0, 0, 0))  # type: ignore[attr-defined]
+        function = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[arg-type]
+        _ctypes.call_function(function, (option, value, 0, 0, 0))
 
 
 def become_command(request: dict, output: int) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
+from docker.types import LogConfig
 from requests import RequestException
 
 from envhub.domain.errors import InfrastructureError, SandboxError
@@ -103,7 +104,7 @@ class Engine:
         self, image: str, command: list[str], owner: Path, host: dict[str, Any], user: str = ""
     ) -> str:
         """`command` must end with its standard input. Then the container goes when its worker does."""
-        config = self.api.create_host_config(auto_remove=True, log_config={"type": "none"}, **host)
+        config = self.api.create_host_config(auto_remove=True, log_config=LogConfig(type="none"), **host)
         return self.api.create_container(
             image,
             entrypoint=command[:1],
@@ -125,6 +126,11 @@ class Engine:
             stream.close()
             raise
         return stream
+
+    def run_as_root(self, container: str, *command: str) -> str:
+        """For short commands of ours, in a container that no agent has touched."""
+        execution = self.api.exec_create(container, list(command), user="0")
+        return self.api.exec_start(execution["Id"]).decode(errors="replace")
 
     def remove(self, container: str) -> None:
         """Returns when it is gone, though the engine may have begun to remove it by itself."""

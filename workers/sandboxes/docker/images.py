@@ -37,7 +37,8 @@ def base_image(engine: Engine, task: Task, blobs: Blobs, say: Callable[[str], No
 
 
 def pulled(engine: Engine, name: str, say: Callable[[str], None] = lambda _: None) -> Image:
-    with failing_as(BuildError, f"Cannot get the image {name}"):
+    hint = " (ENVHUB_DOCKER_IMAGE can name another)" if name == default_image() else ""
+    with failing_as(BuildError, f"Cannot get the image {name}{hint}"):
         if image := engine.inspect_image(name):
             return image
         say(f"Pulling {name}")

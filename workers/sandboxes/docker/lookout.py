@@ -36,8 +36,7 @@ class Lookout:
         host: dict[str, Any] = {"pid_mode": "host", "network_mode": "none", "cap_drop": ["ALL"]}
         host |= {"cap_add": CAPABILITIES, "security_opt": ["no-new-privileges", "label=disable"]}
         with failing_as(SandboxError, "The lookout container did not start"), ExitStack() as undo:
-            probe = engine.api.exec_create(sample, ["cat", "/proc/self/mountinfo"])
-            if upper := upper_folder(engine.api.exec_start(probe).decode(errors="replace")):
+            if upper := upper_folder(engine.run_as_root(sample, "cat", "/proc/self/mountinfo")):
                 layers = posixpath.dirname(posixpath.dirname(upper))
                 host["mounts"] = [Mount(layers, layers, type="bind", read_only=True)]
             image, owner = pulled(engine, default_image())["Id"], undo.enter_context(engine.shelf.live())

@@ -112,7 +112,7 @@ class Docker(Runtime):
 
     def _prepare(self, sandbox: Container, task: Task, folder: Path, say: Say) -> None:
         say("Preparing the repository")
-        self._as_root(sandbox, 'mkdir -p "$0"')
+        self.engine.run_as_root(sandbox.id, "mkdir", "-p", sandbox.workdir)
         # Rows often leave unsaid where the image has its repository. Harbor means the root.
         guess = sandbox.workdir == "/" and not task.workdir and task.rule != "reward-file"
         found = must(sandbox, f"{USUAL_FOLDERS if guess else ':'}; pwd -P", "Finding the repository")
@@ -126,7 +126,7 @@ class Docker(Runtime):
         if task.requirements and (task.image or task.build_archive):
             install_in(sandbox, task.requirements, say)
         if task.rule == "reward-file":
-            self._as_root(sandbox, LOG_FOLDERS)
+            self.engine.run_as_root(sandbox.id, "/bin/sh", "-c", LOG_FOLDERS)
         with pip_variables(sandbox) as env:
             preparing.set_up(sandbox, task, env, say)
         preparing.hide(sandbox, task, folder)
@@ -134,10 +134,6 @@ class Docker(Runtime):
         if task.source or has_history:
             preparing.cut_history(sandbox, task)
             preparing.compile_sources(sandbox)
-
-    def _as_root(self, sandbox: Container, script: str) -> None:
-        api = self.engine.api
-        api.exec_start(api.exec_create(sandbox.id, ["/bin/sh", "-c", script, sandbox.workdir], user="0"))
 
     def start(self, environment: Environment, limits: Limits, mounts: Sequence[Mount] = ()) -> Sandbox:
         built, details = self.shelf.folder("environments") / environment.key, environment.details
