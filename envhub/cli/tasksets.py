@@ -16,7 +16,7 @@ from envhub.tasksets.selectors import (
     find_version,
     version_numbers,
 )
-from envhub.tasksets.services import add_taskset, check_name
+from envhub.tasksets.services import add_taskset, check_name, remove_taskset
 
 
 class WithAudit(click.Group):
@@ -31,7 +31,7 @@ class WithAudit(click.Group):
 
 @click.group(cls=WithAudit)
 def taskset() -> None:
-    """Add, list, audit, generate and export tasksets."""
+    """Add, list, audit, generate, export and remove tasksets."""
 
 
 @taskset.command()
@@ -59,6 +59,15 @@ def list_(as_json: bool) -> None:
     emit(
         versions, text if versions else "No tasksets yet. Add one with `envhub taskset add`.", as_json=as_json
     )
+
+
+@taskset.command()
+@click.argument("name")
+@click.confirmation_option(prompt="Remove the taskset and all its versions?")
+def remove(name: str) -> None:
+    """Remove a taskset that no run uses."""
+    remove_taskset(taskset=find_version(check_name(name)).taskset)
+    say(f"Removed {name}.")
 
 
 @taskset.command()

@@ -99,6 +99,17 @@ def add_version(
             raise
 
 
+def remove_taskset(*, taskset: Taskset) -> None:
+    """With all its versions. They are hidden first, so that no run can start on half of one."""
+    with transaction.atomic():
+        versions = list(taskset.versions.all())
+        if used := taskset.versions.filter(runs__isnull=False).values_list("runs__name", flat=True)[:5]:
+            raise BadInput(f"Runs use {taskset}, so it stays. Delete them first: {', '.join(used)}.")
+        taskset.versions.update(number=0)
+    for version in versions:
+        _discard(version)
+
+
 class _Spool:
     """Packed tasks wait in a file, in batches, so that memory holds only their hashes."""
 

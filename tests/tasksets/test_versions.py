@@ -12,6 +12,7 @@ from envhub.tasksets.finding import find_tasks
 from envhub.tasksets.models import Task, Taskset, Version
 from envhub.tasksets.selectors import current_versions, find_version
 from envhub.tasksets.services import add_taskset, add_version
+from tests.support.factories import make_run
 from tests.support.tasksets import ROW, write_files, write_rows
 
 pytestmark = pytest.mark.django_db
@@ -83,6 +84,16 @@ def test_the_draft_of_a_killed_process_is_cleared_away():
     Version.objects.filter(pk=draft.pk).update(number=0, added_at=now() - timedelta(days=1))
     add_version(name="set", tasks=tasks("b"))
     assert [str(taskset) for taskset in Taskset.objects.all()] == ["set"]
+
+
+def test_a_taskset_can_be_removed_unless_a_run_uses_it():
+    first, _ = add_version(name="set", tasks=tasks("a")), add_version(name="set", tasks=tasks("b"))
+    run = make_run("baseline", version=first)
+    with pytest.raises(BadInput, match="Delete them first: baseline"):
+        services.remove_taskset(taskset=first.taskset)
+    run.delete()
+    services.remove_taskset(taskset=first.taskset)
+    assert not (Task.objects.exists() or Taskset.objects.exists())
 
 
 def test_text_that_no_database_takes_is_stored(tmp_path):

@@ -19,7 +19,8 @@ from envhub.formats.tasksets.diffs import file_diff
 from workers.bench import Bench
 from workers.generation.mutations import Mutation, mutations_of
 from workers.generation.statements import Draft, evidence_of
-from workers.generation.trials import Rejected, Trial, Workshop, untouched
+from workers.generation.trials import OutOfTime, Rejected, Trial, Workshop, untouched
+from workers.sandboxes.base import Sandbox
 
 NOT_PRODUCT = {"doc", "docs", "example", "examples", "benchmarks", "build", "setup.py", "noxfile.py"}
 MAX_FILE = 500_000
@@ -153,8 +154,18 @@ def _passing_tests(shop: Workshop, bench: Bench) -> tuple[set[str], float]:
 def _validate(
     shop: Workshop, bench: Bench, path: str, broken: str, passing: set[str], limit: float
 ) -> tuple[Trial, frozenset[str]]:
+    def plant(sandbox: Sandbox) -> None:
+        sandbox.write(path, broken.encode())
+
     def run() -> Trial:
-        return shop.trial(bench, lambda sandbox: sandbox.write(path, broken.encode()), limit)
+        try:
+            return shop.trial(bench, plant, limit)
+        except OutOfTime:
+            # A machine that has become busy must not change which tasks a seed gives.
+            longer = shop.recipe.timeout or shop.limit_after(shop.trial(bench, untouched, shop.first_limit()))
+            if longer < 1.5 * limit:
+                raise
+            return shop.trial(bench, plant, longer)
 
     first = run()
     failing, kept = _failing(first, passing), first.passed & passing

@@ -22,9 +22,10 @@ HEADING = re.compile(
 MARKED_LINE = re.compile(r'^> +(.+)$|^ +File ".+", line \d+, in \w+\n +(.+)$', re.M)
 RAISED = re.compile(r"^(?:E +)?((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Iteration|Warning))(?::|$)", re.M)
 PROMPT = """\
-Write a bug report for the project {project}, as a user of it would, from the evidence below. Give a one-line \
-title, a short example, what should happen and what happens instead. Describe behaviour only: do not guess at \
-the cause, propose a change, or mention tests. Answer with the report alone.
+Write a bug report for the project {project}, as a user of it would, from the evidence below.
+Give a one-line title, a short example, what should happen and what happens instead.
+Describe behaviour only: do not guess at the cause, propose a change, or mention tests.
+Answer with the report alone.
 
 {evidence}"""
 
@@ -104,10 +105,9 @@ def _up_to_failure(example: Example) -> Example:
 
 
 def _subject(task: Task) -> str:
-    names = list(dict.fromkeys(map(_function_name, task.fail_to_pass)))
-    return f"`{names[0]}`" + (
-        f" and {len(names) - 1} other test{'s' * (len(names) > 2)}" if names[1:] else ""
-    )
+    others = len(task.fail_to_pass) - 1
+    more = f" and {others} other test{'s' * (others > 1)}" if others else ""
+    return f"`{_function_name(task.fail_to_pass[0])}`{more}"
 
 
 def _described(example: Example) -> str:
@@ -150,7 +150,7 @@ def _find(text: str, name: str, test: str) -> ast.FunctionDef | ast.AsyncFunctio
         return None
     words = re.findall(r"\w+", test.partition("[")[0])
     classes = [node for node in ast.walk(module) if isinstance(node, ast.ClassDef) and node.name in words]
-    for node in (node for scope in classes or [module] for node in scope.body):
+    for node in [node for owner in classes for node in owner.body] or module.body:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
             return node
     return None

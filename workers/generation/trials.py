@@ -23,6 +23,10 @@ class Rejected(Exception):
     """A candidate makes no task. The message completes "candidates that ..."."""
 
 
+class OutOfTime(Rejected):
+    pass
+
+
 @dataclass(frozen=True)
 class Trial:
     statuses: dict[str, str]
@@ -70,7 +74,7 @@ class Workshop:
             change(sandbox)
             result = sandbox.run(bench.task.test_cmd, timeout=limit, max_output=MAX_LOG)
         if result.timed_out:
-            raise Rejected("ran out of time")
+            raise OutOfTime("ran out of time")
         return Trial(parse_log(bench.task.log_parser, result.output), result.output, result.seconds)
 
 
