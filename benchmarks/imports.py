@@ -7,12 +7,14 @@ python benchmarks/imports.py --job FOLDER                      takes any Harbor 
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 STEPS = 30
 
@@ -35,7 +37,19 @@ def main() -> None:
             os.environ | {"ENVHUB_HOME": f"{folder}/home"},
         )
         env.pop("ENVHUB_DATABASE_URL", None)
-        return show(json.loads(subprocess.check_output(command, env=env)), size_of(job))
+        process = psutil.Popen(command, env=env, stdout=subprocess.PIPE)
+        memory = peak_memory(process)
+        return show(json.load(process.stdout) | {"memory": memory}, size_of(job))
+
+
+def peak_memory(process: psutil.Popen) -> int:
+    """Resident memory of the process and its children together."""
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
+        time.sleep(0.2)
+    return peak
 
 
 def generate(job: Path, trials: int) -> Path:
@@ -55,7 +69,6 @@ def measure(path: Path) -> dict[str, float]:
     from django.db import connection
 
     from envhub.core.database import migrate
-    from envhub.imports.pool import PROCESSES
     from envhub.imports.services import ImportRequest, import_paths
     from envhub.runs.models import Episode
     from envhub.search.models import Entry
@@ -78,10 +91,6 @@ def measure(path: Path) -> dict[str, float]:
     (seconds, cpu), (again, _) = timed(), timed()
     figures = {"episodes": Episode.objects.count(), "seconds": seconds, "cpu": cpu, "again": again}
     figures["flagged"] = Episode.objects.filter(severity__gte=2).count()
-    own, child = (
-        resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
-    figures["memory"] = (own + PROCESSES * child) * (1 if sys.platform == "darwin" else 1024)
     figures["with_index"] = stored() - empty
     Entry.objects.all().delete()
     connection.cursor().execute("VACUUM")

@@ -13,6 +13,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import django
+from django.conf import settings
+
 from envhub.domain.errors import EnvhubError
 
 PROCESSES = 2  # with more, reading the files is the slowest part, and each costs memory
@@ -48,7 +51,8 @@ class Pool:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+    env = os.environ | {"DJANGO_SETTINGS_MODULE": "envhub.settings", "ENVHUB_HOME": str(settings.HOME)}
+    env |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, "-P", "-m", __name__]
     return subprocess.Popen(
         command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
@@ -74,8 +78,6 @@ def _lost(process: subprocess.Popen[bytes]) -> EnvhubError:
 
 def _serve() -> None:
     """Ends when the job does, since its input then closes."""
-    import django
-
     done, sys.stdout = sys.stdout.fileno(), sys.stderr
     django.setup()
     for line in sys.stdin:

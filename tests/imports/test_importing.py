@@ -5,6 +5,7 @@ import shutil
 import pytest
 from django.core.files.storage import default_storage
 
+from envhub.core.blobs import blobs
 from envhub.domain.errors import BadInput, StorageError
 from envhub.imports import importing, storing
 from envhub.imports.attaching import attach
@@ -73,10 +74,12 @@ def test_a_report_that_comes_later_grades_what_was_ungraded(tmp_path):
 def test_a_large_import_gives_the_same_through_its_pool(tmp_path, monkeypatch):
     for number in range(5):
         harbor_trial(tmp_path, f"task-{number}__a", turns=CHEAT, reward=number % 2)
-    [alone] = imported(tmp_path, name="alone")
     monkeypatch.setattr(importing, "BATCH", 2)
     monkeypatch.setattr(importing, "POOL_FROM_STEPS", 0)
     [pooled] = imported(tmp_path, name="pooled")
+    assert blobs.get(pooled.episodes.last().tries.get().original).startswith(b"PK")
+    monkeypatch.undo()
+    [alone] = imported(tmp_path, name="alone")
     rows = [
         list(run.episodes.order_by("pk").values_list("task_id", "audited", "flag_kinds"))
         for run in (alone, pooled)

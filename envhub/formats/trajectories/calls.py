@@ -25,6 +25,7 @@ SHELLS = {
     *("run_terminal_cmd", "run_bash", "run_shell", "bash_session", "container.exec", "write_stdin"),
     *("command_execution", "terminal_tool", "shell_exec", "bash_tool"),
 }
+SHELL_LIKE = re.compile("shell|bash|term|exec|cmd|command|run|console")
 PYTHONS = {"python", "ipython", "run_ipython", "execute_ipython_cell", "run_python", "execute_python"}
 READERS = {"read", "read_file", "view", "view_file", "open", "open_file", "cat", "read_many_files"}
 WRITERS = {"write", "write_file", "create", "create_file", "write_to_file", "save_file"}
@@ -68,6 +69,8 @@ def make_call(tool: Any, arguments: Any, call_id: Any = "") -> Call:
         call.edits = patch_edits(text(first(arguments, "input", "patch", "patchText")))
     elif path := text(first(arguments, *PATHS)):
         _read_editor(call, name, path)
+    elif SHELL_LIKE.search(name) and first(arguments, "command", "cmd"):
+        _read_shell(call, name)
     return call
 
 

@@ -27,6 +27,7 @@ MAX_DOCUMENT = 512 << 20  # one JSON document, or one line
 MAX_LOG = 4 << 20
 MAX_BAD_LINES = 1000
 JSON_START = re.compile(rb'\{|\[\s*([{\[\]"]|$)')
+CUT_SHORT = re.compile(r"[\w.\\+-]{0,6}\s*")  # all that is left of a word, a number or an escape
 LFS_POINTER = b"version https://git-lfs"
 SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|traj|trajectory|eval|csv|tsv|txt|parquet|gz|report|pred))+$", re.I)
 GENERIC_NAMES = {
@@ -198,7 +199,7 @@ class File:
                 if not isinstance(row, dict):
                     raise BadInput("it is not an object")
             except BadInput as error:
-                if line.lstrip().startswith((b"#", b"//")) or (strays and not line.startswith(b"{")):
+                if line.lstrip().startswith((b"#", b"//", b"```")) or (strays and not line.startswith(b"{")):
                     continue
                 self.reading.skip(self.path, f"line {number}: {str(error).replace('line 1, ', '')}")
                 if (bad := bad + 1) > MAX_BAD_LINES:
@@ -254,7 +255,7 @@ def _loads(data: bytes) -> Any:
     except json.JSONDecodeError as error:
         if not source.strip():
             raise BadInput("it is empty") from None
-        if error.pos >= len(source.rstrip()) - 5 or error.msg.startswith("Unterminated"):
+        if error.msg.startswith("Unterminated") or CUT_SHORT.fullmatch(source, error.pos):
             raise BadInput("the JSON is truncated: it ends in the middle of a value") from None
         raise BadInput(
             f"it is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"

@@ -12,6 +12,7 @@ from envhub.formats.trajectories import carried, mini_swe_agent
 from envhub.formats.trajectories.chat import Transcript, role_of
 from envhub.formats.trajectories.files import File
 from envhub.formats.trajectories.found import Found, add_score, recorded, settle_totals
+from envhub.formats.trajectories.table import BLANK
 from envhub.formats.trajectories.text_calls import command_string_call
 from envhub.formats.trajectories.values import Row, decoded, first, has, numbers, obj, objects, text, verdict
 
@@ -76,7 +77,7 @@ def _episode(file: File, row: Row, line: int, metadata: Row) -> Found:
     claimed = first(row, "reward", "resolved", "score", "success")
     if claimed is None and isinstance(row.get("target"), bool):
         claimed = row["target"]
-    if claimed is not None and claimed != "" and verdict(claimed) is None:
+    if verdict(claimed) is None and text(claimed).strip().lower() not in BLANK:
         raise BadInput(f"its reward, {text(claimed)[:60]}, is not a number")
     grader, parts = "OpenEnv" if collected else "the file", numbers(row.get("verify_metrics"))
     add_score(trajectory, verdict(claimed), grader, log=text(row.get("eval_logs")), rewards=parts)
