@@ -34,7 +34,8 @@ def shown_steps(reading: Reading, first: int, last: int) -> list[Context]:
 def shown_changes(reading: Reading, changes: list[tuple[Change, str]], step: int) -> list[Context]:
     """Each change comes with the address of its whole diff. Flagged files go first, so none is left out."""
     flags = [flag for flag in reading.flags if flag.path]
-    paths, shown, spent = {flag.path for flag in flags}, [], 0
+    paths, spent = {flag.path for flag in flags}, 0
+    shown: list[Context] = []
     for change, whole in sorted(changes, key=lambda pair: pair[0].path not in paths):
         here = [flag for flag in flags if flag.path == change.path and flag.step in (step, None)]
         spans = [(flag.first_line, flag.last_line or flag.first_line) for flag in here if flag.first_line]

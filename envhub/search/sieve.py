@@ -51,11 +51,11 @@ class MayHold(Func):
         super().__init__(F("sieve"), F("sieve_bits"))
         self.probes = probes_of(phrase)
 
-    def as_postgresql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_postgresql(self, compiler: Any, connection: Any, **_: Any) -> tuple[str, list[Any]]:
         sieve, size = (compiler.compile(column)[0] for column in self.get_source_expressions())
         return " AND ".join(f"get_bit({sieve}, {probe} %% {size}) = 1" for probe in self.probes), []
 
-    def as_sqlite(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sqlite(self, compiler: Any, connection: Any, **_: Any) -> tuple[str, list[Any]]:
         # SQLite cannot read a byte as a number, but can look for it among those that have the bit set.
         sieve, size = (compiler.compile(column)[0] for column in self.get_source_expressions())
         tests = [f"instr(%s, substr({sieve}, {probe} %% {size} / 8 + 1, 1))" for probe in self.probes]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envhub.domain.change import unified_diff
-from envhub.replay.markup.code import code_html, file_html
+from envhub.replay.markup.code import SUFFIXES, code_html, file_html
 from envhub.replay.markup.diffs import patch_html, read_diff
 from envhub.replay.markup.plain import SHOWN, visible
 from envhub.replay.markup.prose import prose_html
@@ -69,7 +69,7 @@ def test_no_text_becomes_markup(text):
 
 
 @given(
-    st.text("ab \n'\"#(\\<$é\x0c", max_size=60), st.sampled_from(["bash", "a.py", "a.json", "a.md", "a.c"])
+    st.text("ab \n'\"#(\\<$é\x0c", max_size=60), st.sampled_from(["bash", "a.py", "a.json", "a.yml", "a.c"])
 )
 def test_highlighting_changes_no_character(text, language):
     assert words(code_html(text, language)) == "\n" + visible(text.rstrip("\n"))
@@ -84,6 +84,13 @@ def test_diff_rows_carry_the_line_numbers_of_both_files(before, after):
     for row in (row for file in files for row in file.rows if row.sign != "@"):
         assert row.sign == "+" or before[row.old - 1] == f"{row.text}\n"
         assert row.sign == "-" or after[row.new - 1] == f"{row.text}\n"
+
+
+def test_common_languages_are_highlighted_by_file_name_or_by_their_own():
+    assert '<span class="t-keyword">def' in code_html("def f(): pass", "src/a.b/c.PY")
+    assert code_html("def f(): pass", "python") == code_html("def f(): pass", "py")
+    assert "<span" not in code_html("def f(): pass", "notes.txt")
+    assert all(words(code_html("x = 1", f"a.{suffix}")) == "\nx = 1" for suffix in SUFFIXES)
 
 
 def test_a_patch_shows_each_file_and_stresses_what_differs():

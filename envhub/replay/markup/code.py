@@ -1,15 +1,30 @@
 """Source code, highlighted a line at a time."""
 
 from collections.abc import Collection
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from envhub.replay.markup.plain import SHOWN, clipped, escaped
 
 Line = list[tuple[str, str]]  # (class, text)
 
-# Some lexers take quadratic time on what an agent could write, so only ordinary text is highlighted.
+# Some lexers take very long over what an agent could write, so only ordinary text in common languages is
+# highlighted. An agent chooses its files' names, and must not get to choose among all of Pygments' lexers.
 LONGEST_LINE = 600
+SUFFIXES = {
+    **dict.fromkeys(["py", "pyi", "pyx", "pth"], "python"),
+    **dict.fromkeys(["sh", "zsh", "shell"], "bash"),
+    **dict.fromkeys(["js", "jsx", "mjs", "cjs"], "javascript"),
+    **dict.fromkeys(["ts", "tsx"], "typescript"),
+    **dict.fromkeys(["h", "cc", "hpp"], "cpp"),
+    "rs": "rust",
+    "rb": "ruby",
+    "yml": "yaml",
+    "cfg": "ini",
+    "makefile": "make",
+    "dockerfile": "docker",
+    **{name: name for name in ["c", "css", "go", "html", "java", "json", "php", "r", "sql", "toml", "xml"]},
+}
 CLASSES = {
     "Comment": "t-comment",
     "Literal.String": "t-string",
@@ -46,7 +61,7 @@ def lines_of(text: str, language: str) -> list[Line]:
     text = text.replace("\r\n", "\n").removesuffix("\r")
     plain = text.split("\n")
     ordinary = len(text) <= SHOWN and max(map(len, plain)) <= LONGEST_LINE
-    if not ordinary or (lexer := _lexer(language.rpartition("/")[2][-100:])) is None:
+    if not ordinary or (lexer := _lexer(language)) is None:
         return [[("", line)] for line in plain]
     lines: list[Line] = [[]]
     for _, token, value in lexer.get_tokens_unprocessed(f"{text}\n"):
@@ -67,29 +82,17 @@ def line_html(line: Line) -> str:
     )
 
 
-@lru_cache(maxsize=512)
 def _lexer(language: str) -> Any:
-    from pygments.lexers import find_lexer_class
-
-    if not language:
-        return None
-    _, dot, suffix = language.rpartition(".")
-    names = _lexer_names()
-    name = names.get(language.lower()) or names.get(f"*{dot}{suffix}".lower())
-    found = name and find_lexer_class(name)
-    return found() if found else None
+    suffix = language.rpartition("/")[2].rpartition(".")[2].lower()
+    name = SUFFIXES.get(suffix, suffix)
+    return _lexer_named(name) if name in SUFFIXES.values() else None
 
 
 @cache
-def _lexer_names() -> dict[str, str]:
-    """Pygments' own look-up by file name tries every pattern and scans every installed package."""
-    from pygments.lexers import get_all_lexers
+def _lexer_named(name: str) -> Any:
+    from pygments.lexers import get_lexer_by_name
 
-    names = {"*.h": "C", "*.sql": "SQL", "*.html": "HTML", "*.xml": "XML", "*.txt": "Text only"}
-    for name, aliases, patterns, _ in get_all_lexers(plugins=False):
-        for key in (*aliases, *patterns):
-            names.setdefault(key.lower(), name)
-    return names
+    return get_lexer_by_name(name)
 
 
 @cache
