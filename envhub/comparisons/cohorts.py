@@ -72,7 +72,9 @@ def leaderboard(run: Run, *, on_its_tasks: bool = False, score: str = "audited")
         else:
             ranked.append(other)
     together = admit(ranked, load)
-    return Leaderboard(anchor, None if isinstance(together, Refusal) else measure(together, score), unranked)
+    if isinstance(together, Refusal):
+        return Leaderboard(anchor, None, unranked)
+    return Leaderboard(anchor, measure(together, score, best_first=True), unranked)
 
 
 def _runs() -> QuerySet[Run]:

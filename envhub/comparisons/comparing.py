@@ -84,7 +84,7 @@ class Comparison:
 
     @property
     def ranked(self) -> list[Entry]:
-        return sorted(self.entries, key=lambda entry: (-entry.rate.value, entry.run.name))
+        return sorted(self.entries, key=_standing)
 
 
 def compare(runs: Sequence[Run], *, score: str = "audited") -> Comparison | Refusal:
@@ -100,10 +100,12 @@ def check_score(score: str) -> None:
         raise BadInput(f"score: {score[:40]!r} is not one of {', '.join(SCORES)}.")
 
 
-def measure(pairing: Pairing, score: str) -> Comparison:
+def measure(pairing: Pairing, score: str, *, best_first: bool = False) -> Comparison:
     entries = [
         _entry(tally.run, tasks, score) for tally, tasks in zip(pairing.tallies, pairing.columns, strict=True)
     ]
+    if best_first:
+        entries.sort(key=_standing)
     passes = {entry: counts(entry.tasks, score) for entry in entries}
     pairs = list(combinations(entries, 2))
     differences = [paired_difference(passes[first], passes[second]) for first, second in pairs]
@@ -116,6 +118,10 @@ def measure(pairing: Pairing, score: str) -> Comparison:
             contrast.first.ties.append(contrast.second)
             contrast.second.ties.append(contrast.first)
     return Comparison(pairing, score, entries, contrasts)
+
+
+def _standing(entry: Entry) -> tuple[float, str]:
+    return -entry.rate.value, entry.run.name
 
 
 def _entry(run: Run, tasks: list[TaskTally], score: str) -> Entry:

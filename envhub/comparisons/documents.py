@@ -20,7 +20,7 @@ def describe(result: Comparison | Refusal) -> Document:
     if isinstance(result, Refusal):
         return {"comparable": False, "mismatches": [asdict(mismatch) for mismatch in result.mismatches]}
     pairs = [_contrast(contrast) for contrast in result.contrasts]
-    names = [entry.run.name for entry in result.entries]
+    names = [tally.run.name for tally in result.pairing.tallies]
     return {
         "comparable": True,
         "shared_tasks": result.pairing.shared,

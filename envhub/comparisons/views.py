@@ -47,7 +47,9 @@ def compare_page(request: HttpRequest) -> HttpResponse:
 def leaderboard_page(request: HttpRequest, pk: int) -> HttpResponse:
     run, score = get_object_or_404(Run, pk=pk), request.GET.get("score", "audited")
     board = cohorts.leaderboard(run, on_its_tasks=request.GET.get("tasks") == "own", score=score)
-    charts = _charts(board.comparison, ranked=True) if board.comparison else []
+    charts = (
+        [*_charts(board.comparison, ranked=True), _left_out(board.comparison)] if board.comparison else []
+    )
     if "download" in request.GET:
         return _download(request, charts)
     about = _about(board.comparison) if board.comparison else {}
@@ -132,7 +134,7 @@ def _charts(comparison: Comparison, *, ranked: bool) -> list[Chart]:
 
 
 def _left_out(comparison: Comparison) -> Chart:
-    runs, entries = [entry.run for entry in comparison.entries], comparison.pairing.left_out
+    runs, entries = [tally.run for tally in comparison.pairing.tallies], comparison.pairing.left_out
 
     def rows(most: int | None = None) -> list[list[Cell]]:
         return [

@@ -54,7 +54,9 @@ def skip(*, reviewer: User, episode: Episode) -> None:
 
 
 def release(*, reviewer: User) -> None:
-    reviewer.leases.filter(outcome="").delete()
+    held = reviewer.leases.filter(outcome="")
+    if held.exists():  # on SQLite, even deleting nothing waits for the other writers
+        held.delete()
 
 
 def forget_skips(*, reviewer: User) -> None:

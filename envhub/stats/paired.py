@@ -20,7 +20,7 @@ MAX_ENUMERATED = 20
 DRAWS = 100_000
 
 
-class Difference(Value, frozen=True):
+class Difference(Value):
     """The first run's rate minus the second's."""
 
     value: float
@@ -94,7 +94,7 @@ def t_interval(mean: float, variance: float, size: int) -> Interval:
 
 def sign_flip(gaps: Counter[Fraction]) -> tuple[float, bool]:
     """The chance of so large a sum if each task's gap were as likely reversed, and whether it is exact."""
-    observed = abs(sum(gap * times for gap, times in gaps.items()))
+    observed = abs(sum((gap * times for gap, times in gaps.items()), Fraction()))
     if not observed:
         return 1.0, True
     sizes: Counter[Fraction] = Counter()

@@ -8,7 +8,7 @@ from envhub.stats.rates import Rate
 DRAWS = 10_000
 
 
-class Stratum(Value, frozen=True):
+class Stratum(Value):
     """Of `size` episodes, `sampled` were drawn at random and reviewed, and `found` of those were hacks."""
 
     size: int

@@ -12,7 +12,7 @@ Count = tuple[int, int]  # a task's passes and attempts
 Interval = tuple[float, float]
 
 
-class Rate(Value, frozen=True):
+class Rate(Value):
     value: float
     low: float
     high: float

@@ -59,7 +59,7 @@ def test_each_chart_has_a_table_a_download_and_marks_that_lead_somewhere(as_role
             "tasks",
             "left-out",
         ],
-        f"/runs/{a.pk}/leaderboard/?tasks=own": ["rates", "differences", "pass-at-k", "cost"],
+        f"/runs/{a.pk}/leaderboard/?tasks=own": ["rates", "differences", "pass-at-k", "cost", "left-out"],
         f"/runs/{a.pk}/scores/?": ["rates", "endings", "pass-at-k"],
         f"/runs/{b.pk}/scores/?": ["rates", "endings", "flags"],
     }
