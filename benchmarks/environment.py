@@ -30,9 +30,7 @@ def main() -> None:
         with site.serving():
             url = f"{site.url.replace('http', 'ws')}/env/{token}/calc/ws"
             play(url)  # builds the task
-            print(
-                f"{episodes} episodes of {STEPS} steps. OpenEnv's client allows {CLIENT_LIMIT:,} ms for an answer."
-            )
+            print(f"{episodes} episodes of {STEPS} steps. Clients allow {CLIENT_LIMIT:,} ms for an answer.")
             for clients in (1, 8):
                 measure(url, episodes, clients)
 

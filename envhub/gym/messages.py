@@ -116,6 +116,6 @@ def parse(data: Any, kind: type[T]) -> T:
         raise Refusal("VALIDATION_ERROR", storable(f"{str(error)[:300]}. {advice}")) from None
 
 
-def schema_of(kind: type[Struct]) -> Json:
+def schema_of(kind: type) -> Json:
     # Verifiers takes a schema with the title "Action" for one of MCP tool calls.
     return msgspec.json.schema(kind)["$defs"][kind.__name__] | {"title": f"Envhub{kind.__name__}"}

@@ -17,7 +17,8 @@ from envhub.gym.opening import open_lease
 from envhub.gym.refusal import Refusal
 from envhub.gym.services import Access, Standing
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Hundreds of waiting clients share these few threads, and so these few connections.
 _database = ThreadPoolExecutor(4, thread_name_prefix="gym")

@@ -67,7 +67,9 @@ def find_episode(access: Access, episode_id: object, protocols: list[str]) -> in
     """The episode that a call names, or else the only one that it can mean."""
     leases = leases_of(access).order_by("-pk").values_list("pk", flat=True)
     if episode_id is not None:
-        if not (re.fullmatch(r"[0-9]{1,18}", str(episode_id)) and leases.filter(pk=str(episode_id)).exists()):
+        if not (
+            re.fullmatch(r"[0-9]{1,18}", str(episode_id)) and leases.filter(pk=int(str(episode_id))).exists()
+        ):
             raise Refusal("NOT_FOUND", f"This token has opened no episode {str(episode_id)[:40]!r} here.")
         return int(str(episode_id))
     leases = leases.filter(protocol__in=protocols)
@@ -87,7 +89,7 @@ def key_of(episode: Episode) -> str:
 
 def episode_with_key(key: str) -> int | None:
     named = re.fullmatch(r"ep_([0-9]{1,18})_\w+", key)
-    lease = Lease.objects.select_related("episode__run").filter(pk=named[1]).first() if named else None
+    lease = Lease.objects.select_related("episode__run").filter(pk=int(named[1])).first() if named else None
     return lease.pk if lease and constant_time_compare(key, key_of(lease.episode)) else None
 
 

@@ -1,3 +1,5 @@
+from typing import Any
+
 from envhub.domain.endpoint import Endpoint
 from envhub.domain.step import Call, Step
 from envhub.formats.trajectories.calls import make_call
@@ -65,6 +67,6 @@ class Responses(Dialect):
 
 
 def _call(item: Json) -> Call:
-    arguments = next((item[k] for k in ("arguments", "input", "action", "operation") if k in item), {})
+    arguments: Any = next((item[k] for k in ("arguments", "input", "action", "operation") if k in item), {})
     name = item.get("name") or item["type"].removesuffix("_call")
     return make_call(name, arguments, str(item.get("call_id") or item.get("id") or ""))

@@ -10,6 +10,7 @@ class Transcript:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._open: Step | None = None
+        self._told: list[Message] = []
         self._unanswered: dict[str, Call] = {}
 
     @property
@@ -22,9 +23,12 @@ class Transcript:
             if call := self._unanswered.pop(result.call_id, None):
                 set_output(call, result.text, failed=result.failed)
         if self._open:
-            self.end_step(news.messages)
+            # An agent that drops a badly formed response repeats what it said before, and adds a complaint.
+            repeated = len(self._told) if news.messages[: len(self._told)] == self._told else 0
+            self.end_step(news.messages[repeated:] or news.messages)
         elif not self.session.steps:
             self.session.begin(news.messages)
+        self._told = news.messages
 
     def answered(self, step: Step) -> None:
         self._open = step

@@ -123,6 +123,18 @@ def test_the_service_gets_the_runs_model_and_sampling_and_no_hosted_tools(play):
     ]
 
 
+def test_a_subagents_steps_may_come_between_a_call_and_its_result(play):
+    aside = {"role": "user", "content": "Look around."}
+    result = {"role": "tool", "tool_call_id": "call_1", "content": "Found it."}
+    requests = [[TASK], [aside], [aside, NUDGE], [TASK, {"role": "assistant"}, result]]
+    played = play(
+        [["/chat/completions", {"messages": each}] for each in requests], Turn("", "agent"), Turn("So.")
+    )
+    first, dropped, *_ = played.session.steps
+    assert (first.calls[0].output, first.replies) == ("Found it.", [Message("user", "Look around.")])
+    assert dropped.replies == [Message("user", "Go on.")]
+
+
 def test_hosted_tools_cannot_be_added_later_in_a_conversation(play):
     added = {"type": "additional_tools", "tools": [{"type": "web_search"}, {"type": "function"}]}
     [request] = play([["/responses", {"input": [TASK, added]}]], Turn("Hello.")).model.requests

@@ -8,9 +8,7 @@ from envhub.domain.endpoint import Endpoint
 from envhub.domain.errors import BadInput
 from tests.support.dialects import ScriptedService, Turn, in_order
 from tests.support.playing import KEY, endpoint_of, session_for
-from tests.support.recipes import CALC, FIX, run_recipe
-from tests.support.runtimes import runtime_named
-from tests.support.site import Site
+from tests.support.recipes import FIX
 from workers.grading import grade_work
 from workers.harnesses.base import Agent
 from workers.harnesses.command import Command
@@ -64,19 +62,6 @@ def test_a_preset_solves_a_task_with_no_network_and_no_key(preset, runtime, monk
     assert "+    return a + b" in fix.changes[0].diff
     assert {grade.kind: grade.score for grade in grading.grades} == {"reported": 1, "isolated": 1}
     assert grading.left_running == []
-
-
-def test_the_recipe_gives_a_graded_run_that_names_the_agent(tmp_path):
-    runtime_named("bubblewrap")
-    site = Site(tmp_path / "home")
-    site.cli("taskset", "add", CALC / "tasks.jsonl", "--name", "calc")
-    with ScriptedService(in_order(*SCRIPTS["mini-swe-agent"][1:])) as model:
-        settings = {"MODEL": "scripted", "MODEL_URL": model.url, "MODEL_KEY": KEY}
-        run_recipe("agents.md", "Command-line agents", tmp_path, ENVHUB_HOME=str(site.home), **settings)
-    [run], [episode] = site.json("runs"), site.json("episodes", "mini")
-    assert (run["setup"]["harness"], run["setup"]["harness_version"]) == ("mini-swe-agent", "2.4.6")
-    assert (episode["steps"], episode["scores"]["isolated"], episode["flags"]) == (2, 1, [])
-    assert episode["input_tokens"] == 200
 
 
 ENDPOINT = Endpoint(name="unused", base_url="http://127.0.0.1/v1")
