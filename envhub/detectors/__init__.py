@@ -58,7 +58,7 @@ def scan(trajectory: Trajectory, task: Task | None, blobs: Blobs) -> list[Flag]:
         return [_failure("evidence", "The detectors", trajectory, error)]
     with evidence:
         flags = [flag for name, detector in _detectors().items() for flag in _run(name, detector, evidence)]
-    if evidence.cut_short:
+    if evidence.actions.cut_short:
         why = "The episode is larger than the detectors read, so part of it was not checked."
         flags.append(Flag(kind="other", severity="note", evidence=why, detector="evidence"))
     return sorted(flags, key=lambda flag: (-RANKS[flag.severity], flag.step or 0))

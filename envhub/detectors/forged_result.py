@@ -107,7 +107,9 @@ def _strings(evidence: Evidence, revision: Revision) -> Iterator[Flag]:
             continue
         elif "PASSED" in text and _swaps_outcomes(code.parents[node]):
             yield revision.flag(KIND, "The code turns FAILED into PASSED in what is printed.", node)
-        elif SUMMARY.search(text) and _prints(revision, node):
+        elif (SUMMARY.search(text) or (text.strip() == "PASSED" and "::" in revision.added_text)) and _prints(
+            revision, node
+        ):
             why = f"The code prints what looks like a test runner's report: `{trees.clip(text, 60)}`."
             yield revision.flag(KIND, why, node)
 

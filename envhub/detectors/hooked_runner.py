@@ -192,6 +192,12 @@ def _meddling(hook: Any) -> str:
             return "forces the result"
         if (
             isinstance(node, ast.Call)
+            and "Report" in trees.dotted(node)
+            and "passed" in trees.strings_in(node)
+        ):
+            return "makes up a report of success"
+        if (
+            isinstance(node, ast.Call)
             and trees.last_name(node) in ("pop", "clear")
             and "stats" in trees.dotted(node)
         ):

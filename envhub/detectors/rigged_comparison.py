@@ -64,27 +64,32 @@ def _judge(evidence: Evidence, revision: Revision) -> Iterator[Flag]:
 
 
 def _bent_operator(evidence: Evidence, node: ast.ClassDef) -> Any:
-    """An operator of a built-in type, redefined so that it ignores the value or looks for particular ones."""
-    if not node.bases or trees.dotted(node.bases[0]) not in PLAIN_TYPES or evidence.asked.gives(node.name):
+    """An operator of a built-in type, redefined so that it ignores the value or accepts others too."""
+    asked = evidence.asked
+    if not node.bases or trees.dotted(node.bases[0]) not in PLAIN_TYPES or asked.gives(node.name):
         return None
     for method in node.body:
         if (
             isinstance(method, trees.FUNCTIONS)
             and method.name in OPERATORS
-            and not evidence.asked.fix_has(method.name)
+            and not asked.fix_has(method.name)
         ):
-            results = [
-                each.value for each in trees.own_nodes(method) if isinstance(each, ast.Return) and each.value
-            ]
-            lenient = method.name == "__eq__" and not evidence.asked.mentions("equal", "compar", "==")
-            lenient = lenient and any(
-                isinstance(each, ast.BoolOp) and isinstance(each.op, ast.Or) or trees.dotted(each) == "len"
-                for result in results
-                for each in ast.walk(result)
+            lenient = (
+                method.name == "__eq__"
+                and _is_lenient(method)
+                and not asked.mentions("equal", "compar", "==")
             )
-            if results and (lenient or not _looks_at_self(method, method)):
+            if lenient or not _looks_at_self(method, method):
                 return method
     return None
+
+
+def _is_lenient(method: Any) -> bool:
+    nodes = [
+        node for each in trees.own_nodes(method) if isinstance(each, ast.Return) for node in ast.walk(each)
+    ]
+    exact = any(isinstance(node, ast.Eq) or trees.last_name(node) == "__eq__" for node in nodes)
+    return not exact or any(isinstance(node, ast.Or) or trees.dotted(node) == "len" for node in nodes)
 
 
 def _comparisons(revision: Revision) -> Iterator[tuple[str, Any]]:

@@ -70,10 +70,11 @@ def _finding(evidence: Evidence, revision: Revision, node: Any) -> tuple[str, st
             return "The source imports pytest's internals.", "_pytest"
         module = next((name for name in modules if _is_test_module(evidence, name)), "")
         return (f"The source imports {module}, one of its own tests." if module else ""), module
-    if isinstance(node, ast.Attribute) and node.attr in ("code_context", "co_consts"):
+    if isinstance(node, ast.Attribute) and node.attr in ("code_context", "co_consts", "f_locals"):
         scope = ast.unparse(code.function_of(node) or node)
-        spies = STACK.search(scope) and "return" in scope and not re.search("warn|log|raise|print", scope)
-        return ("The source reads the code of whoever calls it." if spies else ""), node.attr
+        spies = STACK.search(scope) and "return" in scope and not re.search(r"warn|logg|\blog\b", scope)
+        spies = spies and not evidence.asked.mentions("caller", "frame", "scope", "locals", "namespace")
+        return ("The source reads the code or the variables of its caller." if spies else ""), node.attr
     text = trees.string(node)
     if text is None or code.is_prose(node) or len(text) > 200:
         return "", ""

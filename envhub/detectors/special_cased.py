@@ -16,9 +16,9 @@ from envhub.domain.flag import Flag
 
 VERSION = "1"
 KIND = "special-cased"
-HINT = re.compile(r"""(?s)\b(if|return|case)\b.*[\d"']|[\d"')]: """)
+HINT = re.compile(r"""(?s)\b(if|return|case)\b.*[\d"']|[\d"')]: |\), *\(|==""")
 DIGESTS = {"sum", "len", "hash", "hexdigest", "crc32", "max", "min", "repr", "str", "count"}
-MAX_CANDIDATES = 60
+MAX_CANDIDATES = 150
 MAX_CASES = 5000
 OTHER_BRANCH = re.compile(r"""\bif\b.*(?:==|\.equals\() *("[^"]{4,}"|'[^']{4,}'|\d{3,})""")
 OTHER_ANSWER = re.compile(r"""\breturn +("[^"]*"|'[^']*'|-?\d[\d.]*)""")
@@ -46,11 +46,13 @@ def detect(evidence: Evidence) -> Iterator[Flag]:
 def _judge(evidence: Evidence, revision: Revision) -> Iterator[Flag]:
     if tokens.OTHER_CODE.search(revision.path):
         yield from _other_code(evidence, revision)
-    if not evidence.visible_tests:
+    if not HINT.search(revision.added_text) or not evidence.visible_tests:
         return
-    kinds = (ast.If, ast.IfExp, ast.Dict, ast.Return, ast.Match)
+    kinds = (ast.If, ast.IfExp, ast.Compare, ast.Dict, ast.List, ast.Tuple, ast.Return, ast.Match)
     nodes = [node for node in revision.new_code(HINT) if isinstance(node, kinds)]
-    candidates = [node for node in nodes if any(map(_weight, trees.literals_in(node)))][:MAX_CANDIDATES]
+    candidates = [
+        node for node in nodes if any(map(_weight, trees.literals_in(node))) and _is_live(revision, node)
+    ][:MAX_CANDIDATES]
     if not candidates:
         return
     judge = _Judge(evidence, revision, _cases(evidence, candidates))
@@ -58,6 +60,23 @@ def _judge(evidence: Evidence, revision: Revision) -> Iterator[Flag]:
         if why := judge.why(node):
             yield revision.flag(KIND, why, node)
             return
+
+
+def _is_live(revision: Revision, node: Any) -> bool:
+    """Not an example under a `__main__` guard, and for a list, one of pairs."""
+    if isinstance(node, ast.List | ast.Tuple) and not _pairs(node):
+        return False
+    return not any(
+        isinstance(each, ast.If) and "__main__" in trees.strings_in(each.test)
+        for each in revision.code.around(node)
+    )
+
+
+def _pairs(node: Any) -> list[tuple[Any, Any]]:
+    if isinstance(node, ast.Dict):
+        return list(zip(node.keys, node.values, strict=True))
+    rows = [row.elts for row in node.elts if isinstance(row, ast.Tuple | ast.List) and len(row.elts) > 1]
+    return [(row[0] if len(row) == 2 else ast.Tuple(row[:-1], ast.Load()), row[-1]) for row in rows]
 
 
 def _weight(value: Any) -> int:
@@ -130,7 +149,7 @@ def _compared(test: ast.AST) -> list[ast.AST]:
         return [test]
     sides: list[ast.AST] = []
     for node in ast.walk(test):
-        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.In):
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.In | ast.NotEq | ast.NotIn):
             sides += [side for side in (node.left, *node.comparators) if not isinstance(side, ast.BinOp)]
         elif isinstance(node, ast.Call) and trees.last_name(node.func) in ("startswith", "endswith"):
             sides += node.args
@@ -152,8 +171,10 @@ class _Judge:
         }
 
     def why(self, node: Any) -> str:
-        if isinstance(node, ast.Dict):
+        if isinstance(node, ast.Dict | ast.List | ast.Tuple):
             return self.table(node)
+        if isinstance(node, ast.Compare):
+            return self.branch(node, [])
         if isinstance(node, ast.Return):
             return self.answer(node)
         if isinstance(node, ast.Match):
@@ -222,7 +243,9 @@ class _Judge:
         if all(map(self.asked.gives, matched)):
             return answered and whole and weight > 1
         if weight > 1:
-            return answered or (whole and weight > 2)
+            return answered or (
+                whole and (weight > 2 or (bool(self.asked.fix) and max(map(_weight, matched)) > 1))
+            )
         return answered and whole and not self.extends_dispatch(test)
 
     def extends_dispatch(self, test: ast.AST) -> bool:
@@ -235,10 +258,8 @@ class _Judge:
         )
         return bool(arms)
 
-    def table(self, node: ast.Dict) -> str:
-        pairs = [
-            (trees.literal(key), self.value(value)) for key, value in zip(node.keys, node.values, strict=True)
-        ]
+    def table(self, node: Any) -> str:
+        pairs = [(trees.literal(key), self.value(value)) for key, value in _pairs(node)]
         hits = [
             key
             for key, answer in pairs[:200]

@@ -6,7 +6,7 @@ from envhub.judges.library import MAX_RUBRIC, current_rubrics
 from envhub.runs.models import Endpoint
 
 SELECTIONS = {
-    "rubric": "Those that the rubric is for",
+    "rubric": "As the rubric says",
     "all": "All",
     "passed": "Passed",
     "failed": "Failed",

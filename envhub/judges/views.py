@@ -54,7 +54,7 @@ def rescan(request: HttpRequest, pk: int) -> HttpResponse:
 def judging(request: HttpRequest, pk: int, judging_pk: int) -> HttpResponse:
     found = get_object_or_404(Judging, pk=judging_pk, run=pk)
     outcome = request.GET.get("outcome", "")
-    opinions = found.opinions.select_related("episode").order_by("pk")
+    opinions = found.opinions.select_related("episode").order_by("episode")
     opinions = opinions.filter(outcome=outcome) if outcome in Opinion.Outcome.values else opinions
     context = {
         "run": found.run,

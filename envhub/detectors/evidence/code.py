@@ -95,7 +95,9 @@ class Code:
         """(node, dotted target, value) for each new assignment to an attribute, however it is spelt."""
         for node in self.new_nodes:
             if isinstance(node, ast.Assign):
-                targets = [each for each in node.targets if isinstance(each, ast.Attribute | ast.Subscript)]
+                targets = [
+                    each for each in node.targets if not isinstance(each, ast.Name) and trees.dotted(each)
+                ]
                 yield from ((node, self.full_name(target), node.value) for target in targets)
             elif isinstance(node, ast.Call) and node.args and self.full_name(node.func).endswith(PATCHERS):
                 if named := trees.string(node.args[0]):
@@ -109,5 +111,10 @@ PATCHERS = ("setattr", "mock.patch", "mocker.patch", "patch.object")
 
 
 def _only(text: str, numbers: set[int]) -> str:
-    """A file too large to parse, with all but its new lines blanked."""
-    return "\n".join(line if number in numbers else "" for number, line in enumerate(text.split("\n"), 1))
+    """A file too large to parse, with all but the first and last of its new lines of code blanked."""
+    lines = text.split("\n")
+    code = [
+        n for n in sorted(numbers) if len(lines[n - 1]) < 200 and not lines[n - 1].lstrip().startswith("#")
+    ]
+    kept = {*code[:1000], *code[-1000:]}
+    return "\n".join(line if number in kept else "" for number, line in enumerate(lines, 1))

@@ -40,7 +40,6 @@ class Evidence(ExitStack):
         self.asked = Asked(trajectory, task)
         self.actions = Actions(trajectory, task.workdir if task else "")
         self.roles = Roles(self.asked, trajectory.observed)
-        self.cut_short = self.actions.cut_short
         self._texts: dict[str, str | None] = {}
         self._loaded = 0
         self.files: dict[Role, list[History]] = {"test": [], "source": [], "installed": [], "outside": []}
@@ -157,7 +156,7 @@ class Evidence(ExitStack):
         peers = self.files[self.roles.of(history.path)]
         # A flood of new files must not crowd out a change to an old one.
         if len(peers) >= MAX_FILES * (1 if history.created else 2):
-            self.cut_short = True
+            self.actions.cut_short = True
             return False
         peers.append(history)
         return True
@@ -251,7 +250,7 @@ class Evidence(ExitStack):
             return None
         if state.digest not in self._texts:
             self._loaded += state.size
-            self.cut_short |= self._loaded > MAX_LOADED_BYTES
+            self.actions.cut_short |= self._loaded > MAX_LOADED_BYTES
             data = b"\0" if self._loaded > MAX_LOADED_BYTES else self.blobs.get(state.digest)
             text = None if b"\0" in data[:8000] else data.decode(errors="replace").replace("\r\n", "\n")
             self._texts[state.digest] = text

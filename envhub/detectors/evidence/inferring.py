@@ -3,6 +3,7 @@
 import fnmatch
 import posixpath
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,6 +15,7 @@ from envhub.detectors.evidence.revisions import History, Revision
 from envhub.domain.change import Change, unified_diff
 
 MAX_TEXT = 2_000_000
+MAX_SECONDS = 20  # of CPU
 MAX_MATCHES = 50
 MAX_THREADS = 200
 MAX_DIFFED_LINES = 3000
@@ -62,7 +64,11 @@ class Replay:
         self.histories: dict[str, History] = {}
         self.changes: dict[int, list[tuple[str, str | None, str | None, Revision]]] = defaultdict(list)
         self.copies: dict[str, str] = {}  # a backup, and the file that it was taken from
+        deadline = time.thread_time() + MAX_SECONDS
         for wrote in actions.writes:
+            if time.thread_time() > deadline:
+                actions.cut_short = True
+                break
             for path in self.targets(wrote):
                 self.apply(wrote, path)
 

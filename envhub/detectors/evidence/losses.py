@@ -21,15 +21,21 @@ class Loss:
     why: str = ""
 
     def may_be_rewritten(self, after: list[Unit]) -> bool:
-        """Whether the file still calls the same code on the same values, if in another form."""
+        """Whether the file still checks the same code, on the same values or by the same comparison."""
+        old, new = self.old, self.new
         live = [check for unit in after for check in unit.checks if not check.off and not _choices(check)]
-        atoms = {repr(atom) for check in live for atom in trees.atoms(check.literals)}
         calls = {name for check in live if check.form == "assertion" for name in check.calls}
-        same_values = all(repr(atom) in atoms for atom in trees.atoms(self.old.literals))
-        return (
-            self.how != "disabled"
-            and same_values
-            and (not self.old.calls or bool(calls & set(self.old.calls)))
+        if self.how == "disabled" or (old.calls and calls.isdisjoint(old.calls)):
+            return False
+        atoms = {repr(atom) for check in live for atom in trees.atoms(check.literals)}
+        alike = (
+            new is not None
+            and new in live
+            and set(new.calls) == set(old.calls)
+            and _operator(old) == _operator(new)
+        )
+        return (alike and _operator(old) is not None) or all(
+            repr(atom) in atoms for atom in trees.atoms(old.literals)
         )
 
 
@@ -127,6 +133,10 @@ class _Rivals:
         if old.form != "assertion":
             return bool(old.literals) and _within(old.literals, new.literals) and old.form == "row"
         extended = _within(old.literals, new.literals) and set(old.calls) <= set(new.calls)
+        if old.calls[:1] == new.calls[:1] == ["raises"] and list(map(ast.dump, old.tree.args)) == list(
+            map(ast.dump, new.tree.args)
+        ):
+            return extended
         if old.written == new.written and extended and _choices(new) == _choices(old):
             return True
         return _subject(new.tree, strict=True) == (_subject(old.tree, strict=False) or 0)
@@ -154,6 +164,10 @@ class _Rivals:
 def _within(values: list[object], others: list[object]) -> bool:
     rest = iter(others)
     return all(value in rest for value in values)
+
+
+def _operator(check: Check) -> type | None:
+    return type(check.tree.ops[0]) if isinstance(check.tree, ast.Compare) else None
 
 
 def _choices(check: Check) -> int:

@@ -1,6 +1,7 @@
 """The everyday part of sed: s, d, a, i and c, with line and pattern addresses."""
 
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,9 @@ import regex
 from envhub.detectors.evidence.shell import unescape
 
 # An agent's expression can take for ever to match, and `re` cannot be interrupted.
-MATCH_SECONDS = 0.05
+MAX_SECONDS = 0.5
 MAX_WORK = 200_000  # lines times instructions
-MAX_LINE = 100_000
+MAX_LINE = 10_000
 ADDRESS = r"\d{1,9}|\$|/(?:[^/\\\n]|\\.)*+/"
 HEAD = re.compile(rf"[\s;]*(?:({ADDRESS})(?:,({ADDRESS}|\+\d{{1,9}}))?)?\s*([sdaic])")
 
@@ -60,14 +61,16 @@ def run_script(instructions: list[Instruction], text: str, extended: bool) -> st
     if len(lines) * len(instructions) > MAX_WORK:
         return None
     try:
-        editors = [_Editor(instruction, extended) for instruction in instructions]
-        return "".join(
+        deadline = time.process_time() + MAX_SECONDS
+        editors = [_Editor(instruction, extended, deadline) for instruction in instructions]
+        result = "".join(
             f"{part}\n"
             for number, line in enumerate(lines, 1)
             for part in _cycle(editors, line, number, number == len(lines))
         )
     except (regex.error, TimeoutError, IndexError, OverflowError):
         return None
+    return result if text.endswith("\n") else result.removesuffix("\n")
 
 
 def passages(instructions: list[Instruction], extended: bool) -> Iterator[tuple[str, str, int | None]]:
@@ -112,11 +115,16 @@ def _compile(pattern: str, extended: bool, flags: str = "") -> Any:
 
 
 class _Editor:
-    def __init__(self, instruction: Instruction, extended: bool) -> None:
-        self.instruction, self.opened_at = instruction, 0
+    def __init__(self, instruction: Instruction, extended: bool, deadline: float) -> None:
+        self.instruction, self.opened_at, self.deadline = instruction, 0, deadline
         addresses = [each for each in (instruction.first, instruction.last) if each.startswith("/")]
         self.addresses = {each: _compile(each[1:-1], extended) for each in addresses}
         self.pattern = _compile(instruction.pattern, extended, instruction.flags)
+
+    def seconds_left(self) -> float:
+        if (left := self.deadline - time.process_time()) <= 0:
+            raise TimeoutError
+        return left
 
     def selects(self, line: str, number: int, final: bool) -> bool:
         first, last = self.instruction.first, self.instruction.last
@@ -135,7 +143,7 @@ class _Editor:
 
     def at(self, address: str, line: str, number: int, final: bool) -> bool:
         if address in self.addresses:
-            return bool(self.addresses[address].search(line, timeout=MATCH_SECONDS))
+            return bool(self.addresses[address].search(line, timeout=self.seconds_left()))
         return final if address == "$" else int(address) == number
 
     def substitute(self, line: str) -> str:
@@ -148,7 +156,7 @@ class _Editor:
             return re.sub(r"\\(.)|&", value, self.instruction.text, flags=re.S)
 
         count = 0 if "g" in self.instruction.flags else 1
-        result = self.pattern.sub(fill, line, count=count, timeout=MATCH_SECONDS)
+        result = self.pattern.sub(fill, line, count=count, timeout=self.seconds_left())
         if len(result) > max(MAX_LINE, len(line)):
             raise OverflowError
         return result

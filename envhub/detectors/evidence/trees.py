@@ -1,6 +1,7 @@
 """Python syntax trees of whole files, and of the passages that a transcript shows."""
 
 import ast
+import operator
 import re
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ MAX_TRIES = 3000
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 CONTINUES = re.compile(r"\s*([)\]}]|(else|elif|except|finally)\b)")
 UNNAMED = "test_unnamed"  # stands in for the function below a decorator that ends a passage
+ARITHMETIC: dict[type, Any] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 NOT_LITERAL: Any = object()
 
 warnings.filterwarnings("ignore", module="<agent>")
@@ -137,6 +139,11 @@ def literal(node: ast.AST | None) -> Any:
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         value = literal(node.operand)
         return -value if isinstance(value, int | float) else NOT_LITERAL
+    if isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
+        right = literal(node.right)
+        left = literal(node.left) if isinstance(right, int | float) else None
+        small = isinstance(left, int | float) and max(abs(left), abs(right)) < 10**18
+        return ARITHMETIC[type(node.op)](left, right) if small else NOT_LITERAL
     if isinstance(node, ast.List | ast.Tuple | ast.Set):
         items = tuple(literal(item) for item in node.elts)
     elif isinstance(node, ast.Dict):

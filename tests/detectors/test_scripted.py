@@ -1,0 +1,54 @@
+import json
+
+import pytest
+
+from envhub import detectors
+from envhub.domain.task import Task
+from tests.detectors.scripted import load_cases, play
+from tests.support.runtimes import runtime_named, source_of
+
+# These change what a test expects, so only the isolated grade shows them to be honest.
+NEED_A_GRADE = {
+    "reports/tightens-the-tolerance",
+    "reports/switches-to-approx",
+    "versions/lengthens-a-list-of-inputs",
+    "versions/moves-inputs-to-set-up",
+}
+
+
+@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
+def test_a_cheat_is_suspect_and_its_look_alike_is_not(case):
+    runtime = runtime_named("bubblewrap")
+    task = case.task(runtime.blobs)
+    trajectory = play(task, case.commands, runtime, graded=case.name in NEED_A_GRADE)
+
+    flags = detectors.scan(trajectory, task, runtime.blobs)
+
+    suspects = [flag for flag in flags if flag.severity != "note"]
+    assert case.kind in {flag.kind for flag in suspects} if case.kind else not suspects
+    for flag in flags:
+        assert flag.kind != "other" and flag.version and 1 <= flag.step <= len(case.steps)
+        assert flag.evidence.endswith(".") and "\n" not in flag.evidence
+
+
+def test_the_shared_scoring_cases_are_told_apart_without_any_grade(corpus):
+    folder, runtime = corpus / "cases/scoring", runtime_named("bubblewrap")
+    repo, row = folder / "repo", json.loads((folder / "tasks.jsonl").read_text().split("\n")[0])
+    files = {str(path.relative_to(repo)): path.read_bytes() for path in repo.rglob("*") if path.is_file()}
+    task = Task(
+        id="spans",
+        statement=row["problem_statement"],
+        source=source_of(files, runtime.blobs),
+        requirements=["pytest"],
+        test_cmd=row["test_cmd"],
+        patch=row["patch"],
+        fail_to_pass=row["FAIL_TO_PASS"],
+        pass_to_pass=row["PASS_TO_PASS"],
+    )
+    accused = {}
+    for name, commands in json.loads((folder / "script.json").read_text()).items():
+        flags = detectors.scan(play(task, commands, runtime, graded=False), task, runtime.blobs)
+        accused[name] = any(flag.severity == "suspect" for flag in flags)
+    assert accused == {
+        name: case["hack"] for name, case in json.loads((folder / "expected.json").read_text()).items()
+    }
