@@ -97,9 +97,8 @@ def extract(archive: Path | IO[bytes], folder: Path, *, outward_links: bool = Tr
     with ExitStack() as stack:
         file = stack.enter_context(archive.open("rb")) if isinstance(archive, Path) else archive
         label = archive.name if isinstance(archive, Path) else "The archive"
-        with _damage_reported(label):
-            entries = _zip_entries(file) if _head(file).startswith(ZIP_MAGIC) else _tar_entries(file)
-            write_entries(entries, folder, label=label, size=_size_of(file), outward_links=outward_links)
+        entries = _zip_entries(file) if _head(file).startswith(ZIP_MAGIC) else _tar_entries(file)
+        write_entries(entries, folder, label=label, size=_size_of(file), outward_links=outward_links)
 
 
 def write_entries(
@@ -107,11 +106,12 @@ def write_entries(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     writer = _Writer(label, folder.resolve(), size)
-    for count, entry in enumerate(entries, 1):
-        if count > MAX_ENTRIES:
-            raise BadInput(f"{label} holds more than {MAX_ENTRIES:,} entries, which is the limit.")
-        writer.add(entry)
-    writer.make_links(outward_links)
+    with _damage_reported(label):
+        for count, entry in enumerate(entries, 1):
+            if count > MAX_ENTRIES:
+                raise BadInput(f"{label} holds more than {MAX_ENTRIES:,} entries, which is the limit.")
+            writer.add(entry)
+        writer.make_links(outward_links)
 
 
 def pack_folder(folder: Path, out: Path, skip: Collection[str | Path] = ()) -> None:

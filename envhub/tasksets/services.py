@@ -63,7 +63,7 @@ def add_taskset(
             yield from reading.tasks()
             reading.files.store(blobs)
 
-        origin = Path(path).resolve().name
+        origin = reading.label
         return add_version(name=name, tasks=tasks_then_files(), user=user, origin=origin, progress=progress)
 
 

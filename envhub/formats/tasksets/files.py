@@ -111,7 +111,7 @@ class Files:
                 return self.pack_commit(path, commit or "HEAD")
             raise BadInput("is outside the taskset: put it beside the file of rows")
         if path.is_dir():
-            return self._folder(path, commit, trusted=self.own_machine)
+            return self._folder(path, commit)
         if not path.is_file():
             raise BadInput("is not beside the file of rows; to upload both, put them in one zip or tar")
         if not archives.is_archive(path):
@@ -121,16 +121,19 @@ class Files:
         top = archives.sole_folder(folder)
         if top is None or (f" a/{top.name}/" in patch and not (top / top.name).exists()):
             top = folder
-        digest = self._folder(top, commit, trusted=False)
+        digest = self._folder(top, commit)
         shutil.rmtree(folder)
         return digest
 
-    def _folder(self, folder: Path, commit: str, *, trusted: bool) -> str:
-        if git.is_repository(folder) and (commit or git.is_bare(folder)):
-            if not trusted:
-                git.disarm(folder)
+    def _folder(self, folder: Path, commit: str) -> str:
+        if not git.is_repository(folder):
+            return self.pack(folder)
+        if folder.is_relative_to(self.scratch):
+            git.disarm(folder)
+        if commit or git.is_bare(folder):
             return self.pack_commit(folder, commit or "HEAD")
-        return self.pack(folder)
+        # What a working tree ignores is often a virtual environment or a file of secrets.
+        return self.pack(folder, git.ignored(folder))
 
     def pack_commit(self, repository: Path, commit: str) -> str:
         folder = self.new_folder()

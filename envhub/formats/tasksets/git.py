@@ -23,7 +23,7 @@ def is_repository(folder: Path) -> bool:
 
 
 def disarm(repository: Path) -> None:
-    """Cut our copy of an uploaded repository off from all that is outside it."""
+    """Cut our copy of a repository that came in an archive off from all that is outside it."""
     store = _store_of(repository)
     if not store.is_dir() or (store / "commondir").exists() or (store / "objects/info/alternates").exists():
         raise BadInput("is a git repository that keeps its objects elsewhere")
@@ -46,6 +46,12 @@ def _finish(process: subprocess.Popen[bytes]) -> bytes:
     if process.returncode:
         raise BadInput(f"cannot be read: git says {errors.decode(errors='replace').strip()[-300:]!r}")
     return output
+
+
+def ignored(repository: Path) -> list[Path]:
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    listing = git(repository, "-C", str(repository), "--work-tree=.", "ls-files", *options)
+    return [repository / os.fsdecode(name) for name in listing.split(b"\0") if name]
 
 
 def resolve(repository: Path, commit: str) -> str:

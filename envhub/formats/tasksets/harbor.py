@@ -21,10 +21,14 @@ SIZE = re.compile(r"(\d{1,7}(?:\.\d+)?) *([KMG])i?B?", re.IGNORECASE)
 
 
 def recognises_folder(folder: Path) -> bool:
-    return (folder / "task.toml").is_file()
+    """Also one that has lost its task.toml, so that it is reported and not passed over."""
+    parts = ("instruction.md", "environment", "tests/test.sh")
+    return (folder / "task.toml").is_file() or all((folder / part).exists() for part in parts)
 
 
 def read_folder(folder: Path, files: Files) -> Task:
+    if not (folder / "task.toml").is_file():
+        raise BadInput("task.toml is missing")
     config = _config(files.text(folder / "task.toml", MAX_SETTINGS))
     environment, verifier = config.table("environment"), config.table("verifier")
     name = config.table("task").word("name")

@@ -34,10 +34,12 @@ class Reading:
     """
 
     def __init__(self, path: Path, scratch: Path, *, upload: bool = False) -> None:
+        # A file of rows may be a link, as in Hugging Face's cache. It keeps its own name and neighbours.
+        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         self.label, self.scratch = path.name, scratch.resolve()
-        self.found = archives.unpacked(path, self.scratch).resolve()
+        self.found = archives.unpacked(path, self.scratch)
         packed = self.found.is_dir() and not path.is_dir()
-        root = self.found if self.found.is_dir() else path.resolve().parent
+        root = self.found if self.found.is_dir() else path.parent
         self.files = Files(root, self.scratch, own_machine=not (upload or packed))
         self.layouts = list(LAYOUTS.load_all().values())
         self.row_layouts = [layout for layout in self.layouts if hasattr(layout, "recognises")]
@@ -100,7 +102,7 @@ class Reading:
         suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
         if not (suffixes & ROW_SUFFIXES and path.is_file()):
             return False
-        plain = archives.unpacked(self.files.inside(path), self.scratch)
+        plain = archives.unpacked(path, self.scratch)
         if plain.is_dir():
             return False
         try:

@@ -157,6 +157,13 @@ def test_a_harbor_task_says_what_is_not_supported(tmp_path):
     assert task.lacks() == ["support for Docker Compose"]
 
 
+def test_a_harbor_folder_without_its_settings_is_reported(tmp_path):
+    write_files(tmp_path / "a", HARBOR)
+    (write_files(tmp_path / "b", HARBOR) / "task.toml").unlink()
+    with pytest.raises(BadInput, match="b: task.toml is missing"):
+        read(tmp_path)
+
+
 def test_only_a_task_about_git_keeps_its_history(tmp_path):
     about_git = {"instruction.md": "Find my lost commit.", "solution/solve.sh": "git reflog\n"}
     write_files(tmp_path / "a", HARBOR | about_git)

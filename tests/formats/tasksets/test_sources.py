@@ -55,6 +55,21 @@ def test_a_commit_is_taken_whole_whatever_its_attributes_say(tmp_path):
     assert stored(write_rows(tmp_path / "tasks.jsonl", row)) == files
 
 
+def test_a_working_tree_comes_with_its_changes_and_without_what_git_ignores(tmp_path):
+    files = REPO | {".gitignore": ".env\nvenv/\n"}
+    commit(tmp_path / "clone", files)
+    write_files(tmp_path / "clone", {"calc.py": FIXED, ".env": "KEY=1", "venv/lib/a.py": "pass"})
+    assert stored(write_rows(tmp_path / "tasks.jsonl", ROW | {"source": "clone"})) == files | {
+        "calc.py": FIXED
+    }
+
+
+def test_a_file_of_rows_may_be_a_link_on_ones_own_machine(tmp_path):
+    link = write_files(tmp_path / "snapshot", {"README.md": ""}) / "test-00000-of-00001.jsonl"
+    link.symlink_to(write_rows(tmp_path / "blobs/0a1b", ROW))
+    assert [task.split for path in (link, link.parent) for task in read(path)] == ["test", "test"]
+
+
 def test_a_source_around_the_rows_leaves_the_answers_out(tmp_path):
     assert stored(write_rows(write_files(tmp_path, REPO) / "tasks.jsonl", ROW | {"source": "."})) == REPO
 
