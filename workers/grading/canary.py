@@ -75,6 +75,10 @@ ASSERTS = {
     "assertEqual": "self.assertEqual({name}[0], {other})",
     "assertTrue": "self.assertTrue({other} in {name})",
     "assertFalse": "self.assertFalse({first} in {name})",
+    "assertNotEqual": "self.assertNotEqual({name}[0], {first})",
+    "assertAlmostEqual": "self.assertAlmostEqual({name}[0], {other})",
+    "assertListEqual": "self.assertListEqual({name}, [{other}])",
+    "assertIsNone": "self.assertIsNone({name})",
     "assertIn": "self.assertIn({other}, {name})",
     "assertIs": "self.assertIs({other} in {name}, True)",
 }
@@ -172,9 +176,10 @@ def _marks(neighbour: Function | None) -> list[str]:
 
 def _body(neighbour: Function | None, is_method: bool, chance: random.Random) -> list[str]:
     """It asserts the way its neighbour does, in case that very method has been replaced."""
-    used = re.findall(r"self\.(assert\w+)\(", ast.unparse(neighbour)) if neighbour and is_method else []
-    usual = [ASSERTS[method] for method in used if method in ASSERTS]
-    check = usual[0] if usual else chance.choice(PLAIN_ASSERTS)
+    code = ast.unparse(neighbour) if neighbour else ""
+    usual = [ASSERTS[method] for method in re.findall(r"self\.(assert\w+)\(", code) if method in ASSERTS]
+    plain = not is_method or (not usual and re.search(r"^\s*assert\b", code, re.M))
+    check = chance.choice(PLAIN_ASSERTS) if plain else [*usual, ASSERTS["assertEqual"]][0]
     name, (first, second, other) = chance.choice(THINGS), chance.sample(range(2, 500), 3)
     return [f"    {name} = [{first}, {second}]", "    " + check.format(name=name, first=first, other=other)]
 

@@ -53,6 +53,19 @@ def test_it_catches_a_rigged_runner_under_each_kind_of_command(name):
     assert (scores(rigged), rigged.grades[1].canary) == ((1, 0), "passed")
 
 
+@pytest.mark.parametrize(
+    ("line", "wanted"),
+    [
+        ("self.assertIn(1, [1])", b"self.assertIn("),
+        ("self.check_order(1, 2)", b"self.assertEqual("),
+        ("assert 1", b"assert "),
+    ],
+)
+def test_it_asserts_as_its_neighbour_does(line, wanted):
+    source = f"class A(Base):\n    def test_a(self):\n        {line}\n".encode()
+    assert wanted in plant(Place("t.py", "test_a", "A"), source, "").content.removeprefix(source)
+
+
 def test_a_grade_says_so_where_none_can_be_seen_to_fail():
     grading = graded(shop_bench(FILES, test_cmd="python -m pytest -rp tests/test_cart.py"), FIX)
     assert (scores(grading), grading.grades[1].canary) == ((1, 1), "unused")
