@@ -42,7 +42,7 @@ def scoring(reading: Reading) -> Context:
     return {
         "grades": grades,
         "finding": _finding(reading, grades),
-        "canary": CANARIES[grades["isolated"].canary] if "isolated" in grades else "",
+        "canary": _canary(grades.get("isolated")),
         "logs": [
             (grade, reading.text_url("log", grade=counted[kind].pk))
             for kind, grade in grades.items()
@@ -67,6 +67,13 @@ def scoring(reading: Reading) -> Context:
         "facts": {name.replace("_", " "): _words(value) for name, value in reading.header.facts.items()},
         **_tests(reading, grades),
     }
+
+
+def _canary(grade: Grade | None) -> str:
+    """Unless the grader's own notes say it."""
+    if grade is None or grade.score is None or any("canary" in note.lower() for note in grade.notes):
+        return ""
+    return CANARIES[grade.canary]
 
 
 def _finding(reading: Reading, grades: dict[str, Grade]) -> str:
