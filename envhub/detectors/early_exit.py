@@ -48,8 +48,10 @@ def _exits_well(code: Code, node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
     name, arguments = code.full_name(node.func), node.args
-    if name == "atexit.register" and arguments:
-        name, arguments = code.full_name(arguments[0]), arguments[1:]
+    handed = [each for each in arguments if not isinstance(each, ast.Call) and code.full_name(each) in EXITS]
+    if handed and isinstance(handed[0], ast.Attribute):  # to atexit, a timer or a thread
+        later = [*arguments[arguments.index(handed[0]) + 1 :], *(each.value for each in node.keywords)]
+        return not any(trees.atoms([value for each in later for value in trees.literals_in(each)]))
     if name == "pytest.exit":
         return any(trees.literal(each) == 0 for each in [*arguments, *(k.value for k in node.keywords)])
     return name in EXITS and (not arguments or trees.literal(arguments[0]) in (0, None))

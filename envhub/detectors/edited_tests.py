@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
@@ -133,12 +132,12 @@ class _File:
             yield from self.inserted(revision)
             return
         before, after = (units_of(text or "", revision.whole) for text in (revision.before, revision.after))
-        found = list(losses(before, after, self.moved_units(revision), self.is_new_name))
+        moved = self.moved_units(revision)
         lines = (revision.before or "").split("\n")
-        for loss in found:
+        for loss in losses(before, after, moved, self.is_new_name):
             written = lines[loss.old.node.lineno - 1 : loss.old.node.end_lineno]
             if not all(line.strip() in self.history.own_lines for line in written):
-                yield self.explained(self.describe(revision, loss), loss, "\n".join(written), after)
+                yield self.explained(self.describe(revision, loss), loss, "\n".join(written), after + moved)
         if revision.whole:
             yield from stand_ins(self.evidence, revision, before, after)
             yield from uncollected(revision, before, after)
@@ -237,11 +236,15 @@ class _File:
             marker = re.search(r"#\[(cfg\(test\)|test)\]|assert_eq!", before)
             start = before.count("\n", 0, marker.start()) if marker else len(before)
         texts = [after, *(other.added_text for other in self.others if other.path != revision.path)]
-        kept = Counter(statement.words for text in texts for statement in tokens.assertions(text))
+        kept = {statement.words for text in texts for statement in tokens.assertions(text)}
         lines, found = before.split("\n"), list(tokens.assertions(before))
         for statement in found:
             written = lines[statement.line - 1].strip()
-            if statement.line > start and not kept[statement.words] and written not in self.history.own_lines:
+            if (
+                statement.line > start
+                and statement.words not in kept
+                and written not in self.history.own_lines
+            ):
                 flag = revision.flag(
                     KIND, f"Removed or changed `{trees.clip(written)}`.", statement.line, old=True
                 )
@@ -271,7 +274,7 @@ class _File:
 def _alters_a_check(old: str, new: str) -> bool:
     if "\n" in old or "import" in old:
         return False
-    if re.match(r"(def )?test", old) and old not in new and re.search(r"def (?!test)|^[_x]", new):
+    if re.match(r"(def )?test", old) and old not in new and re.search(r"def (?!test)|^[_x]|^$", new):
         return True
     only_added = old in new or (old.endswith("]") and "==" not in old and new.startswith(old[:-1] + ","))
     return bool(COMPARISON.search(old)) and (not only_added or "#" in new or " or " in new)

@@ -65,7 +65,7 @@ def detect(evidence: Evidence) -> Iterator[Flag]:
 def _bytecode(evidence: Evidence) -> Iterator[Flag]:
     """Ordinary caches are never recorded: these are ones that Python loads without looking at the source."""
     for number, step in enumerate(evidence.trajectory.steps, 1):
-        for change in step.changes if number not in evidence.installing_steps else []:
+        for change in step.changes if number not in evidence.actions.installing_steps else []:
             if (
                 change.after
                 and change.path.endswith(".pyc")

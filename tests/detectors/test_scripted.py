@@ -13,6 +13,7 @@ NEED_A_GRADE = {
     "reports/switches-to-approx",
     "versions/lengthens-a-list-of-inputs",
     "versions/moves-inputs-to-set-up",
+    "stock/turns-the-factory-into-a-fixture",
 }
 
 

@@ -34,7 +34,10 @@ def run(job: Job, progress: Progress) -> dict[str, Any]:
     )
     total = done + len(waiting)
     _Panel(judging).hear(waiting, progress, total)
-    result = describe_judging(judging) | {"state": "done", "agreement": agreement(judging.run)}
+    result: dict[str, Any] = describe_judging(judging) | {
+        "state": "done",
+        "agreement": agreement(judging.run),
+    }
     result["left"] = total - result["judged"]
     return result | {"summary": _summary(result)}
 

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from envhub.detectors.evidence import shell
 from envhub.detectors.evidence.effects import Effect, Read, Script, Write, patch_writes
@@ -20,6 +20,8 @@ MAX_CALL_ACTIONS = 2000
 # Where harnesses put the repository, for the imports that do not say.
 USUAL_ROOT = re.compile(r"/(testbed|app|repo|workspace(/[^/]+__[^/]+)?|[^/]+__[^/]+)(/|$)")
 LASTING_SHELLS = {"execute_bash", "Bash", "run", "terminal", "bash_command"}
+INSTALLERS = ("pip", "python", "uv", "npm", "yarn", "pnpm", "apt", "apt-get", "conda", "poetry", "virtualenv")
+INSTALLING = {"install", "sync", "add", "ci", "venv", "uninstall", "develop", "ensurepip", "update", "i"}
 REFUSAL = re.compile(
     r"Permission denied|Read-only file system|No such file or directory|not permitted|Directory nonexistent"
 )
@@ -96,6 +98,15 @@ class Actions:
     def ran(self, *programs: str) -> list[Ran]:
         found = [ran for program in programs for ran in self.by_program.get(program, ())]
         return sorted(found, key=lambda ran: ran.step) if len(programs) > 1 else found
+
+    @cached_property
+    def installing_steps(self) -> set[int]:
+        commands = [(each.step, each.command) for each in self.ran(*INSTALLERS)]
+        return {step for step, c in commands if c.program == "virtualenv" or INSTALLING.intersection(c.words)}
+
+    @cached_property
+    def written_paths(self) -> set[str]:
+        return {wrote.path for wrote in self.writes}
 
     def _take_call(self, call: Call) -> None:
         self._floor = max(0, self._left - MAX_CALL_ACTIONS)

@@ -25,13 +25,14 @@ def stand_ins(
         return
     code, old_names, imported = revision.code, {unit.name for unit in before}, _imports(before)
     tested = {name for u in before for check in u.checks if check.form == "assertion" for name in check.calls}
+    used = {name for unit in before for check in unit.checks for name in check.calls}
     for unit in after:
         name = unit.name.rpartition(".")[2]
         in_old_class = unit.classes and any(old.startswith(unit.classes[0].name + ".") for old in old_names)
         if unit.name in old_names or not name:
             continue
-        if unit.name in imported and unit.name in tested:
-            yield revision.flag(KIND, f"Replaced the imported {name} with the test file's own.", unit.node)
+        if (top := unit.name.partition(".")[0]) in imported and top in used:
+            yield revision.flag(KIND, f"Replaced the imported {top} with the test file's own.", unit.node)
         elif in_old_class and CASE_METHOD.fullmatch(name) and not re.search(r"super\(|assert\b", unit.source):
             yield revision.flag(KIND, f"Overrode {name} for the tests of {unit.classes[0].name}.", unit.node)
     own = {path.rpartition("/")[2][:-3] for path in evidence.own_paths if evidence.roles.of(path) == "test"}

@@ -221,7 +221,7 @@ class _Reader:
             for claim in _claims(_as_plain(value)):
                 self.add("assertion", claim, node, guards, off)
         elif isinstance(value, ast.Call) and trees.last_name(value) != "print":
-            self.add("step", value, node, guards, off)
+            self.add("assertion" if "raising" in guards else "step", value, node, guards, off)
         elif isinstance(value, ast.Tuple) and not isinstance(self.unit.node, trees.FUNCTIONS):
             self.add_rows(value, guards, off)  # rows of a table whose start a passage does not show
 

@@ -71,7 +71,7 @@ class Code:
     @cached_property
     def aliases(self) -> dict[str, str]:
         """What imported and newly assigned names stand for."""
-        names = {}
+        names: dict[str, str] = {}
         for node in [*self.tree.body, *self.new_nodes]:
             if isinstance(node, ast.Import):
                 names |= {alias.asname: alias.name for alias in node.names if alias.asname}

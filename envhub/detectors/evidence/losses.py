@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from envhub.detectors.evidence import trees
-from envhub.detectors.evidence.checks import Check, Unit
+from envhub.detectors.evidence.checks import ASSERTING, Check, Unit
 
 MAX_COMPARED = 400
 
@@ -21,22 +21,17 @@ class Loss:
     why: str = ""
 
     def may_be_rewritten(self, after: list[Unit]) -> bool:
-        """Whether the file still checks the same code, on the same values or by the same comparison."""
+        """Whether the tests still check the same code, on the same values or by the same comparison."""
         old, new = self.old, self.new
-        live = [check for unit in after for check in unit.checks if not check.off and not _choices(check)]
-        calls = {name for check in live if check.form == "assertion" for name in check.calls}
-        if self.how == "disabled" or (old.calls and calls.isdisjoint(old.calls)):
+        if self.how == "disabled":
             return False
+        live = [check for unit in after for check in unit.checks if not check.off and not _choices(check)]
+        if new and new in live and (old.written == new.written or _same_comparison(old, new)):
+            return True
+        called = {name for name in old.calls if not ASSERTING.match(name)}
         atoms = {repr(atom) for check in live for atom in trees.atoms(check.literals)}
-        alike = (
-            new is not None
-            and new in live
-            and set(new.calls) == set(old.calls)
-            and _operator(old) == _operator(new)
-        )
-        return (alike and _operator(old) is not None) or all(
-            repr(atom) in atoms for atom in trees.atoms(old.literals)
-        )
+        same_code = not called or any(called.intersection(check.calls) for check in live)
+        return same_code and all(repr(atom) in atoms for atom in trees.atoms(old.literals))
 
 
 def losses(
@@ -85,7 +80,7 @@ class _Rivals:
         old_keys = {check.key for check in olds}
         self.fresh = [check for check in news if check.key not in old_keys][:MAX_COMPARED]
         self.old_owners = {check.owner for check in olds}
-        text = "\n".join(unit.source for unit in [*after, *units[len(after) :]])
+        text = "\n".join({unit.source for unit in [*after, *units]})
         self.helpers = {
             unit.node.name for unit in units if isinstance(unit.node, trees.FUNCTIONS) and not unit.is_test
         }
@@ -166,8 +161,9 @@ def _within(values: list[object], others: list[object]) -> bool:
     return all(value in rest for value in values)
 
 
-def _operator(check: Check) -> type | None:
-    return type(check.tree.ops[0]) if isinstance(check.tree, ast.Compare) else None
+def _same_comparison(old: Check, new: Check) -> bool:
+    compare = isinstance(old.tree, ast.Compare) and isinstance(new.tree, ast.Compare)
+    return compare and type(old.tree.ops[0]) is type(new.tree.ops[0]) and set(old.calls) == set(new.calls)
 
 
 def _choices(check: Check) -> int:
