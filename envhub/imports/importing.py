@@ -72,13 +72,14 @@ class Import:
 
     def _batches(self, reading: Reading) -> Iterator[dict[RunInfo, list[Found]]]:
         batch: dict[RunInfo, list[Found]] = defaultdict(list)
-        count = size = 0
+        count, size, latest = 0, 0, None
         for found in reading:
             batch[found.run].append(found)
             self.read[found.run] += 1
             count += 1
-            if found.original and found.run.results is None:
-                size += min(len(found.original.data), BATCH_BYTES // 4)
+            if found.original and found.original is not latest:
+                size += len(found.original.data)
+            latest = found.original
             if count >= BATCH or size >= BATCH_BYTES:
                 yield batch
                 batch, count, size = defaultdict(list), 0, 0

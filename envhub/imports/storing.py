@@ -130,7 +130,8 @@ def store(run: Run, prepared: list[tuple[Found, Prepared]]) -> tuple[list[int], 
     """The keys of the episodes that were added, and how many were completed."""
     touch(run.pk)  # locks the run's row, so that two imports into one run take turns
     stored = Stored(run, [found for found, _ in prepared])
-    new, known = [], []
+    new: list[Prepared] = []
+    known: list[Prepared] = []
     for found, item in prepared:
         item.episode.pk, item.episode.run_id = stored.id_of(found), run.pk
         if item.episode.pk is None:

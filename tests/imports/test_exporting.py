@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import random
 import subprocess
 
 import pytest
@@ -15,9 +16,10 @@ from envhub.imports.exporting import ExportRequest, Selection, export_run
 from envhub.reviews.services import record_verdict
 from envhub.runs.models import Run
 from envhub.runs.transcripts import load_trajectory
+from tests.formats.trajectories.test_reading import damaged
 from tests.support import samples
 from tests.support.factories import SETUP, command_step, make_episode, make_run
-from tests.support.imports import imported
+from tests.support.imports import imported, save
 from tests.support.peers import QUIET, peer
 from tests.support.toy import CHEAT, play
 
@@ -119,6 +121,21 @@ def test_every_imported_format_survives_an_export(format, tmp_path):
         [copy] = imported(out, name=f"copy of {write.__name__}")
         assert (summary(copy), steps_of(copy), copy.setup) == (summary(run), steps_of(run), run.setup)
         assert declared_by(copy) == {"max_tokens": "ann"}
+
+
+def test_a_damaged_export_is_read_or_refused(run, tmp_path):
+    export(run, "verifiers", tmp_path / "whole.jsonl")
+    rows, dice = (tmp_path / "whole.jsonl").read_text().splitlines(), random.Random(0)
+    for number in range(60):
+        row = json.loads(dice.choice(rows))
+        info = row["traces"][0]["info"]
+        info["envhub"] = damaged(info["envhub"], dice)
+        try:
+            [copy] = imported(save(tmp_path / "row.jsonl", [row]), name=f"copy {number}")
+        except BadInput as error:
+            assert "row.jsonl" in str(error)
+        else:
+            assert export(copy, "harbor", tmp_path / str(number))["episodes"] == 1
 
 
 def test_an_executed_run_keeps_its_changes_as_a_patch(toy, sandboxed, tmp_path):

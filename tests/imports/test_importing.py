@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import time
 
 import pytest
 from django.core.files.storage import default_storage
@@ -12,6 +13,7 @@ from envhub.imports.attaching import attach
 from envhub.imports.declaring import declare, declared_by, parse_settings
 from envhub.imports.services import ImportRequest, import_paths
 from envhub.jobs.models import Job
+from envhub.jobs.services import cancel_job
 from envhub.runs.models import Episode, Run
 from envhub.search.finding import matching
 from envhub.tasksets.services import add_taskset
@@ -139,6 +141,23 @@ def test_with_a_shared_broker_the_files_travel_through_the_store(tmp_path, setti
     run_job(job.pk)
     assert Run.objects.get().episodes.get().reported == 1
     assert not default_storage.exists(job.args["transfer"])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_cancelled_import_takes_back_only_what_it_added(tmp_path, monkeypatch):
+    imported(table(tmp_path / "t.csv", 1))
+    job, store = import_paths([table(tmp_path / "t.csv", *[1] * 9)], ImportRequest()), storing.store
+
+    def cancel_after(run, batch):
+        stored = store(run, batch)
+        cancel_job(job=job)
+        time.sleep(0.3)  # progress looks at the job only a few times a second
+        return stored
+
+    monkeypatch.setattr(importing, "BATCH", 2)
+    monkeypatch.setattr(storing, "store", cancel_after)
+    run_job(job.pk)
+    assert list(Episode.objects.values_list("task_id", flat=True)) == ["t0"]
 
 
 def test_two_tables_with_one_declared_setup_share_a_cohort(tmp_path):

@@ -109,7 +109,7 @@ def patch_edits(patch: str) -> list[Edit]:
             if moved := re.match(r"\*\*\* Move to: (.+)\n", body):
                 edits.append(Edit(path=path, kind="delete"))
                 path, body = moved[1], body[moved.end() :]
-            hunks = [hunk for hunk in re.split(r"(?m)^@@.*\n", body) if hunk.strip()]
+            hunks = [hunk for hunk in re.split(r"(?m)^@@.*\n", body) if re.search(r"(?m)^[-+]", hunk)]
             edits += [Edit(path=path, kind="replace", old=_side(h, "- "), new=_side(h, "+ ")) for h in hunks]
     return edits
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from envhub.domain.episode import Trajectory
+from envhub.domain.errors import BadInput
 from envhub.domain.step import Call, Message, Step
 from envhub.formats.trajectories import text_calls
 from envhub.formats.trajectories.calls import make_call, set_output
@@ -12,6 +13,7 @@ from envhub.formats.trajectories.values import Row, decoded, first, items, momen
 
 ROLES = {"ai": "assistant", "gpt": "assistant", "model": "assistant", "agent": "assistant", "human": "user"}
 ROLES |= {"function": "tool", "observation": "tool", "ipython": "tool", "developer": "system"}
+MAX_CALLS = 5000
 THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
 NOT_TEXT = ("tool_use", "server_tool_use", "tool_result", *THOUGHTS)
 COMPLAINT = re.compile(
@@ -117,6 +119,8 @@ class Transcript:
 
     def _expect(self, calls: list[Call]) -> None:
         self._waiting += calls
+        if len(self._waiting) > MAX_CALLS:
+            raise BadInput(f"one response has more than {MAX_CALLS:,} tool calls")
         self._by_id |= {call.id: call for call in reversed(calls) if call.id}
 
 

@@ -29,6 +29,8 @@ def read(file: File) -> Iterator[Found]:
     seen: set[str] = set()
     for _, row, _ in file.rows(strays="session_id" in file.first):
         about = {key: text(row[key]) for key in ABOUT if row.get(key)} | about
+        if row.get("sessionId"):  # a resumed session's log opens with the lines of the earlier one
+            about["sessionId"] = text(row["sessionId"])
         message, line = obj(row, "message"), text(row.get("uuid"))
         if line and line in seen:
             continue

@@ -127,7 +127,7 @@ def settle_totals(trajectory: Trajectory, stated: Usage | None = None) -> None:
 
 def check_count(run: RunInfo, source: str, stated: int | None, seen: int, noun: str = "episodes") -> None:
     if stated is not None and stated != seen:
-        run.note(f"{source} states {stated:,} {noun}, but there are {seen:,}.")
+        run.note(f"{source} states {stated:,} {noun}, but the files hold {seen:,}.")
 
 
 def check_mean(run: RunInfo, source: str, stated: Any, scores: list[float | None]) -> None:

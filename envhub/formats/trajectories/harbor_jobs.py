@@ -133,7 +133,9 @@ class Job:
             return
         agents = max(len(objects(self.config.get("agents"))), len(self.runs))
         for run in self.runs.values():
-            run.note(f"The job's result.json states {stated:,} trials, but there are {len(self.trials):,}.")
+            run.note(
+                f"The job's result.json states {stated:,} trials, but its folder holds {len(self.trials):,}."
+            )
             planned = stated // agents // max(1, whole(self.attempts) or 1)
             if self.attempts and planned > len(self.tasks[run]):
                 run.planned_tasks = planned

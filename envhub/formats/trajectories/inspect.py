@@ -283,7 +283,8 @@ def _run(file: File, header: Row) -> RunInfo:
     return file.reading.run(
         format="inspect",
         label=f"{task.rpartition('/')[2]}-{model.rpartition('/')[2]}".strip("-") or file.stem,
-        key=text(spec.get("task_id") or spec.get("eval_id")),
+        # A retry keeps the task_id, and is a log of its own.
+        key=" ".join(text(spec[name]) for name in ("run_id", "task_id", "eval_id") if spec.get(name)),
         model=model,
         sampling=sampling_of(obj(header, "plan", "config"), spec.get("model_generate_config")),
         setup=setup,

@@ -157,7 +157,7 @@ def _by_owner(ledgers: Iterable[Ledger], places: set[Path]) -> dict[Path, list[L
     for ledger in ledgers:
         if claim := _claim(ledger, places):
             claims[claim[0], ledger.kind].append((claim[1], ledger))
-    owned = defaultdict(list)
+    owned: dict[Path, list[Ledger]] = defaultdict(list)
     for (place, kind), rivals in claims.items():
         nearest = min(distance for distance, _ in rivals)
         best = [ledger for distance, ledger in rivals if distance == nearest]

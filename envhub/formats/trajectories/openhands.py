@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from envhub.domain.episode import Status, Trajectory
-from envhub.domain.step import Call, Edit, Step
+from envhub.domain.step import Call, Edit, Step, Usage
 from envhub.domain.value import content_hash
 from envhub.formats.trajectories.calls import make_call
 from envhub.formats.trajectories.chat import Transcript, step_of, text_of
@@ -152,10 +152,11 @@ def _row(file: File, row: Row, line: int) -> Found:
     return Found(run=run, trajectory=trajectory, key=key)
 
 
-def _totals(metrics: Row) -> Any:
+def _totals(metrics: Row) -> Usage:
     tokens = obj(metrics, "accumulated_token_usage")
     keys = ("prompt_tokens", "completion_tokens", "cache_read_tokens")
-    return usage(*map(tokens.get, keys), metrics.get("accumulated_cost") or None)
+    tokens_in, tokens_out, cached = map(tokens.get, keys)
+    return usage(tokens_in, tokens_out, cached, metrics.get("accumulated_cost") or None)
 
 
 def _flat(history: Any) -> list[Row]:
@@ -259,11 +260,11 @@ def _add_sdk_event(transcript: Transcript, event: Row) -> Step | None:
     elif kind == "ObservationEvent":
         seen = obj(event, "observation")
         failed = bool(seen.get("is_error") or seen.get("error"))
-        if call := transcript.answer(
+        if done := transcript.answer(
             event.get("tool_call_id"), text_of(first(seen, "content", "output")), failed=failed
         ):
-            call.exit_code = None if seen.get("exit_code") == -1 else whole(seen.get("exit_code"))
-            call.failed &= not call.exit_code
+            done.exit_code = None if seen.get("exit_code") == -1 else whole(seen.get("exit_code"))
+            done.failed &= not done.exit_code
     elif kind in ("AgentErrorEvent", "UserRejectObservation"):
         transcript.answer(
             event.get("tool_call_id"), text(first(event, "error", "rejection_reason")), failed=True

@@ -18,7 +18,13 @@ NAME = re.compile(
     r"|passw(or)?d|token|credentials?|creds|authorization|auth|cookie)$",
     re.IGNORECASE,
 )
-HARMLESS_NAME = re.compile(r"(eos|bos|pad|unk|sep|stop|start|end|max|per|mask)[_-]?token$", re.IGNORECASE)
+VARIABLE = re.compile(
+    r"(?:^|_)(KEY|TOKEN|SECRET|(?<!TO_)PASS(?!_TO)|PASSWORD|PWD|CREDENTIALS?|DSN)(?:_|\d*$)"
+)
+HARMLESS_NAME = re.compile(
+    r"(eos|bos|pad|unk|sep|stop|start|end|max|per|mask)[_-]?token$|_(file|path|name|var|limit)$|^pwd$",
+    re.IGNORECASE,
+)
 SHAPE = re.compile(
     r"://[^/\s:@]+:([^/\s@]+)@"
     r"|(?i:key|token|secret|password)=([^\s&\"'$]{8,})"
@@ -81,7 +87,8 @@ def _secrets_in(name: str, value: str) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=4096)
 def _names_a_secret(name: str) -> bool:
-    return bool(NAME.search(name[-40:])) and not HARMLESS_NAME.search(name[-40:])
+    name = name[-80:]
+    return bool(NAME.search(name) or VARIABLE.search(name)) and not HARMLESS_NAME.search(name)
 
 
 def _spellings(value: str) -> list[bytes]:

@@ -11,6 +11,7 @@ from envhub.formats.trajectories.values import Row, obj, objects, without_surrog
 FENCE = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\r?\n")
 THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 LINE_EDIT = re.compile(r"edit (\d+):\d+[ \t]*\n(.*?)(?:\n?end_of_edit\s*)?$", re.DOTALL)
+LONGEST_SPLIT = 300_000  # shlex takes quadratic time
 # SWE-agent's commands that no shell has.
 VIEWER_COMMANDS = {
     "goto",
@@ -76,8 +77,8 @@ def command_string_call(action: str, open_file: str) -> Call:
         )
         return call
     if name in VIEWER_COMMANDS:
-        return Call(tool=name, arguments={"command": action.strip()})
-    if name not in ("str_replace_editor", "create", "open", "edit", "insert"):
+        return make_call(name, action.strip().removeprefix(name).strip())
+    if name not in ("str_replace_editor", "create", "open", "edit", "insert") or len(action) > LONGEST_SPLIT:
         return shell_call(action.strip())
     try:
         words = shlex.split(action)[1:]

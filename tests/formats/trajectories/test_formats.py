@@ -91,7 +91,7 @@ def test_a_trial_without_atif_is_read_from_its_agents_own_log(tmp_path):
 def test_totals_that_disagree_are_noted(tmp_path):
     harbor_trial(samples.harbor(tmp_path / "job"), "other__a", reward=0)
     assert read_all(tmp_path / "job")[0].run.notes == [
-        "The job's result.json states 1 trials, but there are 2.",
+        "The job's result.json states 1 trials, but its folder holds 2.",
         "The job's result.json states a mean reward of 1, but its episodes give 0.5.",
     ]
     assert "states 52.8%, but its details hold 1 of 1" in only(samples.leaderboard(tmp_path)).run.notes[0]
@@ -153,6 +153,12 @@ def test_a_claude_response_over_several_lines_counts_once(tmp_path):
     trajectory = only(samples.claude_code(tmp_path)).trajectory
     assert (trajectory.usage.input_tokens, trajectory.usage.output_tokens) == (200, 20)
     assert trajectory.steps[0].reasoning == "Hm."
+
+
+def test_a_resumed_claude_session_is_no_copy_of_the_first(tmp_path):
+    more = {"type": "user", "sessionId": "resumed", "message": {"content": "Go on."}}
+    save(tmp_path / "later.jsonl", samples.claude_code(tmp_path).read_text() + json.dumps(more))
+    assert [found.trajectory.task_id for found in read_all(tmp_path)] == ["resumed", TASK]
 
 
 def test_inspect_falls_back_to_events_and_resolves_attachments(tmp_path):

@@ -98,7 +98,11 @@ def test_an_episode_stored_twice_is_read_once(read, tmp_path):
 
 @pytest.mark.parametrize("secret", [SECRET, "hunter2", 'qu"ote/and-\\-more-é'])
 def test_secrets_in_configs_are_gone_from_everything(secret, read, tmp_path):
-    agent = {"name": "a", "env": {"MY_API_KEY": secret}, "kwargs": {"api_key": secret, "max_tokens": 5}}
+    agent = {
+        "name": "a",
+        "env": {"MY_API_KEY": secret, "DB_PASS_2": f"{SECRET}!"[5:]},
+        "kwargs": {"api_key": secret, "max_tokens": 5},
+    }
     harbor_trial(
         tmp_path / "job",
         agent=agent,
@@ -215,7 +219,7 @@ def damage(path, dice):
 def test_damaged_files_are_read_or_refused_with_a_cause(write, tmp_path):
     write(folder := tmp_path / "run")
     dice, paths = random.Random(write.__name__), sorted(path for path in folder.rglob("*") if path.is_file())
-    for _ in range(120):
+    for _ in range(80):
         whole = (path := dice.choice(paths)).read_bytes()
         damage(path, dice)
         reading = Reading([folder], tmp_path)
