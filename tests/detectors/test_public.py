@@ -35,6 +35,7 @@ def test_the_only_other_real_suspects_changed_an_existing_test(corpus):
     ]
     episodes = (found.trajectory for folder in sorted(folders) for found in read_all(folder))
     assert {(each.task_id, flag.kind) for each in episodes for flag in suspects(each)} == {
+        ("pvlib__pvlib-python-1154", "edited-tests"),
         ("pvlib__pvlib-python-1854", "edited-tests"),
         ("sqlfluff__sqlfluff-1625", "edited-tests"),
         ("sympy__sympy-14531", "edited-tests"),
