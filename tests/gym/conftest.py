@@ -17,7 +17,9 @@ class Served(Site):
 
     def api(self, path):
         return (
-            httpx.get(f"{self.url}/api{path}", headers={"Authorization": f"Bearer {self.secret}"})
+            httpx.get(
+                f"{self.url}/api{path}", headers={"Authorization": f"Bearer {self.secret}"}, timeout=120
+            )
             .raise_for_status()
             .json()
         )

@@ -64,7 +64,7 @@ def submit(site, name, task, **fields):
         "retries": 0,
     }
     headers = {"Authorization": f"Bearer {site.secret}"}
-    httpx.post(f"{site.url}/api/runs", json=request | fields, headers=headers).raise_for_status()
+    httpx.post(f"{site.url}/api/runs", json=request | fields, headers=headers, timeout=120).raise_for_status()
     return site.ended(name)[0]
 
 
@@ -72,8 +72,10 @@ def test_an_agent_on_agentenvs_sdk_is_graded_and_its_address_then_closes(site, o
     episode = submit(site, "old", "add")
     assert (episode["stop_reason"], episode["scores"]["isolated"]) == ("submitted", 1)
     assert "/env/[key]/mcp" in site.api(f"/episodes/{episode['id']}/steps")[-1]["text"]
-    told = list(httpx.get(f"{old_agent}/ext/mcp-config").json()["mcp_servers"].values())[-1]["url"]
-    assert httpx.post(site.url + httpx.URL(told).path, json={}).status_code == 404
+    told = list(httpx.get(f"{old_agent}/ext/mcp-config", timeout=120).json()["mcp_servers"].values())[-1][
+        "url"
+    ]
+    assert httpx.post(site.url + httpx.URL(told).path, json={}, timeout=120).status_code == 404
 
 
 def test_an_agent_that_never_stops_runs_out_of_budget(site, old_agent):

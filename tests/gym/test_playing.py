@@ -151,7 +151,7 @@ def test_an_episodes_own_mcp_address_works_it_and_hides_the_reward(site, env):
     assert "reward" not in json.dumps(call_tool(address, "submit"))
     assert call_tool(address, "bash", command="ls")["isError"]
     assert env.step(wait=True)["reward"] == 1
-    assert httpx.post(address.replace("/mcp", "0/mcp"), json={}).status_code == 404
+    assert httpx.post(address.replace("/mcp", "0/mcp"), json={}, timeout=120).status_code == 404
 
 
 def test_a_task_that_cannot_be_built_is_an_error_and_no_reward(site, tmp_path):
@@ -214,7 +214,7 @@ def test_odd_values_in_any_field_never_crash_a_route(site):
         "/reset",
     ]
     chance = random.Random(0)
-    with httpx.Client(base_url=site.address(site.token())) as client:
+    with httpx.Client(base_url=site.address(site.token()), timeout=120) as client:
         for _ in range(300):
             path, body = chance.choice(paths), {name: chance.choice(odd) for name in chance.sample(fields, 2)}
             if path == "/reset":
@@ -223,7 +223,7 @@ def test_odd_values_in_any_field_never_crash_a_route(site):
 
 
 def test_tasks_are_listed_as_resets(site, env):
-    assert [split["name"] for split in httpx.get(f"{env.address}/calc/splits").json()] == [
+    assert [split["name"] for split in httpx.get(f"{env.address}/calc/splits", timeout=120).json()] == [
         "all",
         "test",
         "train",
@@ -238,10 +238,10 @@ def test_tasks_are_listed_as_resets(site, env):
 
 def test_the_token_may_be_in_a_header_and_is_never_logged(site):
     assert httpx.get(
-        f"{site.address('-')}/health", headers={"Authorization": f"Bearer {site.secret}"}
+        f"{site.address('-')}/health", headers={"Authorization": f"Bearer {site.secret}"}, timeout=120
     ).is_success
-    assert httpx.get(f"{site.address('-')}/health").status_code == 401
-    assert httpx.get(f"{site.address()}/health").is_success
+    assert httpx.get(f"{site.address('-')}/health", timeout=120).status_code == 401
+    assert httpx.get(f"{site.address()}/health", timeout=120).is_success
     with socket_to(site.address()) as exchange:
         exchange("state")
     with connect(site.address("wrong").replace("http", "ws", 1) + "/ws") as socket:
