@@ -41,6 +41,7 @@ def inject_bugs(shop: Workshop, source: Source) -> Iterator[Draft]:
     bench = shop.bench_for(shop.blank_task(source))
     texts = _python_files(bench)
     targets = _targets(shop, bench, texts)
+    _warn_of_namesakes(shop, bench, texts, targets)
     passing, limit = _passing_tests(shop, bench)
     misses, seen = Counter[tuple[str, str]](), set[object]()
     tries = TRIES_PER_TASK * shop.recipe.count + 20
@@ -129,6 +130,25 @@ def _installed(bench: Bench, names: set[str]) -> set[str]:
     if result.exit_code:
         raise SandboxError(f"Cannot list what is installed in the sandbox: {result.output[-500:]}")
     return set(json.loads(result.output.splitlines()[-1]))
+
+
+def _warn_of_namesakes(shop: Workshop, bench: Bench, texts: dict[str, str], targets: dict[str, str]) -> None:
+    """A sandbox without an image sees the machine's /usr, where another release of the project may lie."""
+    packages = {path.rpartition("/")[0] for path in texts if path.endswith("/__init__.py")}
+    tops = {package for package in packages if package.rpartition("/")[0] not in packages}
+    names = {top.rpartition("/")[2] for top in tops if any(path.startswith(f"{top}/") for path in targets)}
+    if not names:
+        return
+    wanted = " -o ".join(f"-path {shlex.quote(f'*/{name}/__init__.py')}" for name in sorted(names))
+    with bench.start() as sandbox:
+        found = sandbox.run(
+            f"find /usr /opt -maxdepth 8 \\( {wanted} \\) -print -quit 2>/dev/null", timeout=120
+        )
+    if place := found.output.strip().removesuffix("/__init__.py"):
+        shop.notes.append(
+            f"An agent in the {bench.runtime.name} sandbox can read {place}, which may be a clean copy of this "
+            "project. Run these tasks where it is absent."
+        )
 
 
 def _passing_tests(shop: Workshop, bench: Bench) -> tuple[set[str], float]:

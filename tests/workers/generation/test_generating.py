@@ -76,6 +76,14 @@ def test_code_with_a_second_copy_is_refused(generate, tmp_path):
     assert "second copy" in generate(write_files(tmp_path / "shapes", files)).error
 
 
+def test_a_package_of_the_same_name_in_the_sandbox_is_pointed_out(generate, tmp_path):
+    tests = (HEAD + ZERO + SUM).replace("import shapes", "import pip as shapes")
+    job = generate(
+        write_files(tmp_path / "shapes", {"pip/__init__.py": ADD, "test_shapes.py": tests}), count=1
+    )
+    assert "/pip, which may be a clean copy" in job.result["summary"]
+
+
 def test_a_command_that_names_no_tests_is_refused_with_its_output(generate, tmp_path):
     job = generate(write_files(tmp_path / "shapes", {"shapes.py": SHAPES}), test_cmd="python -m nosuchrunner")
     assert job.bad_input
