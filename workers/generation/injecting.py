@@ -146,7 +146,7 @@ def _warn_of_namesakes(shop: Workshop, bench: Bench, texts: dict[str, str], targ
         )
     if place := found.output.strip().removesuffix("/__init__.py"):
         shop.notes.append(
-            f"An agent in the {bench.runtime.name} sandbox can read {place}, which may be a clean copy of this "
+            f"An agent on {bench.runtime.name} can read {place}, which may be a clean copy of this "
             "project. Run these tasks where it is absent."
         )
 
