@@ -35,9 +35,7 @@ def demo(port: int) -> None:
 def _runtime() -> str:
     name, problems = best_runtime()
     if name is None:
-        say(
-            "No sandbox can start here, so the demo's own scripts run on the process runtime, with no isolation."
-        )
+        say("No sandbox can start, so the demo's own scripts run on the process runtime: no isolation.")
         for runtime, problem in problems.items():
             say(f"  {runtime}: {problem}")
     return name or "process"

@@ -32,16 +32,12 @@ SCRIPTS = {
         Turn("Done."),
     ],
 }
-large = pytest.mark.skipif(
-    not os.environ.get("ENVHUB_TEST_NPM_AGENTS"),
-    reason="ENVHUB_TEST_NPM_AGENTS is not set; they weigh 750 MB",
-)
+# The other two weigh 750 MB, so they are tried only on request.
+PRESETS = list(SCRIPTS) if os.environ.get("ENVHUB_TEST_NPM_AGENTS") else ["mini-swe-agent"]
 
 
 @pytest.mark.parametrize("runtime", ["bubblewrap", "docker"])
-@pytest.mark.parametrize(
-    "preset", ["mini-swe-agent", pytest.param("codex", marks=large), pytest.param("claude-code", marks=large)]
-)
+@pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_solves_a_task_with_no_network_and_no_key(preset, runtime, monkeypatch):
     monkeypatch.setenv("SCRIPTED_KEY", KEY)
     with ScriptedService(in_order(*SCRIPTS[preset])) as model:
