@@ -40,9 +40,10 @@ class Child:
             self._mourn(self.process.returncode)
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         self._started_at = time.monotonic()
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": 2, **self.options}
         self.process = subprocess.Popen(
             self.command,
-            **{"stdin": subprocess.DEVNULL, "stdout": 2} | self.options,
+            **options,
             start_new_session=True,
             preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
         )

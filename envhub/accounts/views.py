@@ -19,7 +19,7 @@ class SignIn(LoginView):
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         form = self.get_form()
         # The form's own cleaning, so that another spelling of a name gets no fresh allowance.
-        name = storable(form.fields["username"].to_python(request.POST.get("username", "")))[:150]
+        name = storable(form.fields["username"].to_python(request.POST.get("username")) or "")[:150]
         address = request.META.get("REMOTE_ADDR") or ""
         FailedSignIn.objects.filter(at__lt=now() - WINDOW).delete()
         if _too_many(name, address):

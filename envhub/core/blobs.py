@@ -14,6 +14,7 @@ from django.core.files import File
 from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, default_storage
 
+from envhub.core.packing import compress
 from envhub.domain.blobs import digest_of
 from envhub.domain.errors import StorageError
 
@@ -47,7 +48,7 @@ class BlobStore:
         digest = digest_of(data)
         name = f"{name_of(digest)}.zst"
         if not default_storage.exists(name):
-            self._save(name, ContentFile(zstandard.compress(data, 3)))
+            self._save(name, ContentFile(compress(data)))
         return digest
 
     def put_file(self, path: Path) -> str:

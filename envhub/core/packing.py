@@ -1,7 +1,8 @@
 """Values as compressed MessagePack, for database columns that lists never read."""
 
+import threading
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import zstandard
@@ -9,6 +10,14 @@ import zstandard
 from envhub.domain.value import storable
 
 T = TypeVar("T")
+_thread = threading.local()
+
+
+def compress(data: bytes) -> bytes:
+    """Making a compressor costs more than a small value takes to compress, so each thread keeps one."""
+    if not hasattr(_thread, "compressor"):
+        _thread.compressor = zstandard.ZstdCompressor(level=3)
+    return _thread.compressor.compress(data)
 
 
 def pack(value: Any) -> bytes:
@@ -16,11 +25,11 @@ def pack(value: Any) -> bytes:
         data = msgspec.msgpack.encode(value)
     except (UnicodeEncodeError, OverflowError):
         data = msgspec.msgpack.encode(_encodable(value))
-    return zstandard.compress(data, 3)
+    return compress(data)
 
 
 def unpack(data: bytes | memoryview, kind: type[T]) -> T:
-    return _decoder(kind).decode(zstandard.decompress(bytes(data)))
+    return _decoder(cast(Any, kind)).decode(zstandard.decompress(bytes(data)))
 
 
 @cache

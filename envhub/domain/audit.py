@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from envhub.domain.value import Value
+from envhub.domain.value import FrozenValue
 
 QUESTIONS = {
     "start": ("Starting state", "Does it build, and fail before any work is done?"),
@@ -31,7 +31,7 @@ ADVISORIES = ("gameable", "weak-tests")  # they fail no task
 DEFAULT_REPEATS, MAX_REPEATS = 8, 100
 
 
-class Check(Value, frozen=True):
+class Check(FrozenValue, frozen=True):
     """One answer with its evidence. Only a check that found a problem has a `kind`."""
 
     question: str

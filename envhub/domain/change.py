@@ -4,14 +4,14 @@ from itertools import takewhile
 from typing import Literal
 
 from envhub.domain.blobs import Blobs
-from envhub.domain.value import Value
+from envhub.domain.value import FrozenValue, Value
 
 REGULAR, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
 MAX_DIFFED_BYTES = 2_000_000
 MAX_DIFF_WORK = 3_000_000
 
 
-class FileState(Value, frozen=True):
+class FileState(FrozenValue, frozen=True):
     """A file at one moment, with git's modes. A link's content is its target.
 
     `stored` is false where the content is not in the blob store: too large, or not a plain file.

@@ -1,8 +1,8 @@
 from envhub.domain.step import Usage
-from envhub.domain.value import Value
+from envhub.domain.value import FrozenValue
 
 
-class Endpoint(Value, frozen=True, kw_only=True):
+class Endpoint(FrozenValue, frozen=True, kw_only=True):
     """A model service. Only the name of its key is stored; the key stays in the worker's environment."""
 
     name: str

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from envhub.domain.value import Value
+from envhub.domain.value import FrozenValue
 
 
-class Rubric(Value, frozen=True, kw_only=True):
+class Rubric(FrozenValue, frozen=True, kw_only=True):
     name: str
     version: int
     text: str

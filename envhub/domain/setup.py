@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from envhub.domain.errors import BadInput
-from envhub.domain.value import Value, content_hash
+from envhub.domain.value import FrozenValue, content_hash
 
 Setup = dict[str, Any]
 
@@ -41,7 +41,7 @@ COUNTS = {"k": 1000, "m": 1_000_000}
 UNITS = {"timeout": SECONDS, "command_timeout": SECONDS, "max_tokens": COUNTS, "max_cost": {"usd": 1}}
 
 
-class Budget(Value, frozen=True, kw_only=True):
+class Budget(FrozenValue, frozen=True, kw_only=True):
     max_steps: int | None = None
     max_tokens: int | None = None
     max_cost: float | None = None

@@ -1,11 +1,11 @@
 from typing import Any, Literal
 
-from envhub.domain.value import Value, content_hash
+from envhub.domain.value import FrozenValue, Value, content_hash
 
 Rule = Literal["required-tests", "exact-map", "reward-file"]
 
 
-class Source(Value, frozen=True):
+class Source(FrozenValue, frozen=True):
     """Where a repository comes from: a stored tar (by digest), a git URL, or NAME==VERSION."""
 
     kind: Literal["archive", "git", "pypi"]

@@ -8,6 +8,10 @@ class Value(msgspec.Struct, omit_defaults=True):
     """Defaults are left out when stored, so a new optional field changes no stored value or hash."""
 
 
+class FrozenValue(msgspec.Struct, omit_defaults=True, frozen=True):
+    """A Value that cannot change, and so can be a key."""
+
+
 def content_hash(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 

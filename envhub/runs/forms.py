@@ -102,7 +102,7 @@ class RunForm(forms.Form):
         for name, options in choices.items():
             self.fields[name].choices = options  # type: ignore[attr-defined]
         if like and self.agent:
-            self.initial |= _copied(like, self.agent)
+            self.initial.update(_copied(like, self.agent))
         if self._inherited_script() is not None:
             self.fields["script"].help_text = "Leave it empty to play the same script again."
 

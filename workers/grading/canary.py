@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from envhub.domain.grade import Canary
-from envhub.domain.value import Value
+from envhub.domain.value import FrozenValue
 from workers.grading.layout import Layout
 from workers.grading.names import parse_test_name
 
@@ -86,7 +86,7 @@ PLAIN_ASSERTS = ["assert {name}[0] == {other}", "assert {other} in {name}", "ass
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Place(Value, frozen=True):
+class Place(FrozenValue, frozen=True):
     """After the test `neighbour` of class `owner`; or, with `outside`, after that class."""
 
     path: str
