@@ -8,11 +8,19 @@ from envhub.formats.logs.base import ERROR, FAILED, PASSED, SKIPPED, Parser, Res
 STATUS = "PASSED|FAILED|ERROR|SKIPPED|XFAIL"
 SUMMARY = re.compile(rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?)?({STATUS}) +(\S.*)")
 VERBOSE = re.compile(rf" ({STATUS})(?= *$| +\[ *\d+(?:%|/\d+)\] *$| \()")
+SUBTEST = re.compile(r"SUBFAILED[\[(].*?[\])] (\S+::\S.*)")
+CAPTURED = "ERROR    "  # how pytest prints a record that a test has logged
 SKIP_COUNT = re.compile(r"\[\d+\]")
 MOUSE_BUTTONS = {"MouseButton.LEFT": "1", "MouseButton.RIGHT": "3"}
 
 
 def read(lines: list[str]) -> Results:
+    """pytest 9 reports a unittest method as PASSED even when its subtests failed, so those come last."""
+    yield from _tests([line for line in lines if not line.startswith((CAPTURED, "SUBFAILED"))])
+    yield from ((_before_message(found[1].rstrip()), FAILED) for found in map(SUBTEST.match, lines) if found)
+
+
+def _tests(lines: list[str]) -> Results:
     for line in lines:
         if summary := SUMMARY.match(line):
             status, rest = summary[1], summary[2].rstrip()

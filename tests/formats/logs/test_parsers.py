@@ -70,6 +70,22 @@ def test_pytest_in_its_variants():
     }
 
 
+def test_a_failed_subtest_fails_the_test_that_pytest_calls_passed():
+    log = """\
+ERROR    root:t.py:11 a record that a passing test logged
+PASSED t.py::T::test_a
+PASSED t.py::T::test_b
+PASSED t.py::T::test_c
+SUBFAILED[a] b) c] (x='p) q') t.py::T::test_a - AssertionError: 2 != 1
+SUBFAILED(i=2) t.py::T::test_b - assert f(1) t.py::T::test_c
+"""
+    assert parse_log("pytest", log) == {
+        "t.py::T::test_a": "FAILED",
+        "t.py::T::test_b": "FAILED",
+        "t.py::T::test_c": "PASSED",
+    }
+
+
 def test_unittest_with_docstrings_noise_and_subtests():
     expected = {"plain": "PASSED", "documented": "PASSED", "noisy": "PASSED", "subtests": "FAILED"}
     expected |= {"after": "PASSED", "skipped": "SKIPPED", "known": "XFAIL", "crash": "ERROR"}
