@@ -1,8 +1,10 @@
 """Actions go from the web process to the worker that holds the sandbox, and answers come back, over Redis.
 
-The worker answers in order. Nothing here outlives an episode or decides a score.
+The worker answers in order. Nothing here outlives an episode or decides a score. A broker that restarts
+forgets both, so the asker sends its order again, and the worker carries out each ticket only once.
 """
 
+import asyncio
 import contextlib
 import secrets
 import time
@@ -43,14 +45,16 @@ def _address(broker_url: str) -> str:
 
 
 class Inbox:
-    """The worker's end. While the broker is away it is merely empty."""
+    """The worker's end. While the broker is away it is merely empty, and `outages` rises."""
 
     def __init__(self, broker_url: str, channel: str) -> None:
         self._redis: Any = redis.Redis.from_url(_address(broker_url), socket_connect_timeout=2)
-        self._channel = channel
+        self._channel, self.outages = channel, 0
+        self._answered: dict[str, Answer] = {}
 
     def __enter__(self) -> Self:
-        self._announce()
+        with contextlib.suppress(redis.RedisError):
+            self._announce()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,16 +64,32 @@ class Inbox:
     def _announce(self) -> None:
         self._redis.set(_key(self._channel, "open"), 1, ex=LIFETIME)
 
+    def keep_open(self) -> None:
+        """Notice a broker that is away, or that has come back empty."""
+        with contextlib.suppress(redis.RedisError):
+            if self._redis.expire(_key(self._channel, "open"), LIFETIME):
+                return
+            self._announce()
+        self.outages += 1
+
     def take(self) -> Order | None:
+        self.keep_open()
         try:
-            self._announce()  # again, in case the broker was restarted
             found = self._redis.blpop([_key(self._channel, "orders")], POLL)
         except redis.RedisError:
+            self.outages += 1
             time.sleep(POLL)
             return None
-        return msgspec.json.decode(found[1], type=Order) if found else None
+        order = msgspec.json.decode(found[1], type=Order) if found else None
+        if order and order.ticket in self._answered:
+            self.answer(order, self._answered[order.ticket])
+            return None
+        return order
 
     def answer(self, order: Order, answer: Answer) -> None:
+        self._answered[order.ticket] = answer
+        if len(self._answered) > MAX_WAITING:
+            del self._answered[next(iter(self._answered))]
         key = _key(self._channel, order.ticket)
         with contextlib.suppress(redis.RedisError):
             self._redis.pipeline().rpush(key, msgspec.json.encode(answer)).expire(key, 3600).execute()
@@ -104,6 +124,17 @@ class Line:
     ) -> Answer | None:
         """None if the deadline passes or the episode ends first. `late` then gets what it comes to."""
         order.ticket = secrets.token_hex(8)
+        while True:
+            try:
+                return await self._exchange(order, deadline, going_on)
+            except (redis.ConnectionError, redis.TimeoutError):
+                if time.monotonic() + POLL >= deadline:
+                    raise
+                await asyncio.sleep(POLL)
+
+    async def _exchange(
+        self, order: Order, deadline: float, going_on: Callable[[], Awaitable[bool]]
+    ) -> Answer | None:
         await self.send(order)
         while True:
             pause = min(POLL, max(deadline - time.monotonic(), 0.01))

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from functools import cached_property
 
 from envhub.domain.blobs import digest_of
-from envhub.domain.errors import BadInput, ModelError
+from envhub.domain.errors import BadInput, InfrastructureError, ModelError
 from envhub.domain.setup import Setup
 from envhub.domain.step import Message, Step
 from envhub.domain.value import content_hash
@@ -97,4 +97,7 @@ def _serve(inbox: Inbox, session: Session, result: Future[Progress]) -> bool:
     while not result.done():
         if (order := next_order(inbox, session)) and not carry_out(order, inbox, session):
             return True
+    inbox.keep_open()
+    if inbox.outages:
+        raise InfrastructureError("The broker failed under the agent's tools, and the agent did not submit.")
     return False

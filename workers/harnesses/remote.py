@@ -2,6 +2,7 @@
 
 import time
 
+from envhub.domain.errors import InfrastructureError
 from envhub.domain.value import storable
 from envhub.gym.channel import Answer, Inbox, Order
 from workers.harnesses.base import Harness
@@ -14,25 +15,33 @@ class Remote(Harness):
     def play(self, session: Session) -> None:
         options = self.agent.options
         with Inbox(self.agent.broker_url, f"{options['channel']}-{session.recorder.episode_id}") as inbox:
-            heard = time.monotonic()
+            heard, outages = time.monotonic(), 0
             while time.monotonic() - heard < options["idle_timeout"]:
                 if order := next_order(inbox, session):
+                    if order.kind == "leave":
+                        break
+                    outages = inbox.outages
                     if not carry_out(order, inbox, session):
                         return
                     heard = time.monotonic()
+        # A client that gave up over our failure has not abandoned anything.
+        if inbox.outages > outages:
+            raise InfrastructureError("The broker failed, and the client was not heard from again.")
         session.stop_reason = "abandoned"
 
 
 def next_order(inbox: Inbox, session: Session) -> Order | None:
     session.check()
-    return inbox.take()
+    began, outages = time.monotonic(), inbox.outages
+    order = inbox.take()
+    if inbox.outages > outages:
+        session.extend(time.monotonic() - began)
+    return order
 
 
 def carry_out(order: Order, inbox: Inbox, session: Session) -> bool:
     """Return whether the episode goes on."""
-    answer = Answer(last=order.kind in ("submit", "leave"))
-    if order.kind == "leave":
-        session.stop_reason = "abandoned"
+    answer = Answer(last=order.kind == "submit")
     try:
         if order.kind == "command":
             call = session.step(order.command)
