@@ -73,7 +73,7 @@ def _most_demanding(run: Run) -> Task | None:
 
 @transaction.atomic
 def _stamp(run_id: int, fields: Setup) -> Run:
-    run = Run.objects.select_for_update().get(pk=run_id)
+    run = Run.objects.select_for_update(no_key=True).get(pk=run_id)
     if "grader" not in run.setup:
         run.setup = {"sandbox": sandbox_limits()} | run.setup | fields
         run.cohort = cohort_key(run.setup)

@@ -26,7 +26,7 @@ from envhub.tasksets.models import Task, Version
 def open_lease(*, access: Access, protocol: str, reset: Reset) -> Lease:
     token = access.token
     # One at a time for each user, so that resets sent together pass no cap and make one run.
-    User.objects.select_for_update().get(pk=token.user_id)
+    User.objects.select_for_update(no_key=True).get(pk=token.user_id)
     if open_leases().filter(token=token).count() >= token.max_open_episodes:
         limit = f"This token may have {token.max_open_episodes} episodes open at once"
         raise Refusal("CAPACITY_REACHED", f"{limit}. Wait for one to end, or use a token that allows more.")

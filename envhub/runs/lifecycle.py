@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import Count, F, Q, QuerySet
 from django.utils.timezone import now
 
 from envhub.core.packing import pack
@@ -109,7 +109,7 @@ def finish_episode(claim: Claim, trajectory: Trajectory, detected: list[Finding]
 @transaction.atomic
 def fail_episode(claim: Claim, error: Exception, message: str) -> None:
     """End a try with an error of ours, and queue another if the run's retries allow one."""
-    episode = claim.held.select_for_update().first()
+    episode = claim.held.select_for_update(no_key=True).first()
     if episode is None:
         return
     run, fault = episode.run, ModelError if isinstance(error, ModelError) else type(error)
@@ -134,12 +134,21 @@ def _pause_if_model_is_down(run: Run, message: str) -> None:
     latest = list(ended.values_list("fault", "episode_id")[:MODEL_ERRORS_TO_PAUSE])
     if [fault for fault, _ in latest] != [ModelError.__name__] * MODEL_ERRORS_TO_PAUSE:
         return
-    # One task that the service always chokes on is that episode's error, and no reason to stop.
-    struck = {episode_id for _, episode_id in latest}
-    if len(struck) > 1 and run.episodes.filter(status=Status.QUEUED).exists():
-        waiting = run.episodes.filter(pk__in=struck, status__in=[Status.QUEUED, Status.ERROR])
-        waiting.update(status=Status.QUEUED, failures=0, **IDLE)
+    struck = run.episodes.filter(pk__in=[episode_id for _, episode_id in latest])
+    if run.episodes.filter(status=Status.QUEUED).exists() and _service_is_to_blame(run, struck):
+        waiting = struck.filter(status__in=[Status.QUEUED, Status.ERROR])
+        keys = list(waiting.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
+        Episode.objects.filter(pk__in=keys).update(status=Status.QUEUED, failures=0, **IDLE)
         pause_run(run_id=run.pk, reason=f"The last {MODEL_ERRORS_TO_PAUSE} tries all failed. {message}")
+
+
+def _service_is_to_blame(run: Run, struck: QuerySet[Episode]) -> bool:
+    """Tasks that a working service always chokes on must end as errors, or the run could never end."""
+    if not run.episodes.filter(status__in=[Status.FINISHED, Status.OUT_OF_BUDGET]).exists():
+        return struck.count() > 1
+    faults = struck.annotate(faults=Count("tries", filter=Q(tries__fault=ModelError.__name__)))
+    never_refunded = faults.filter(faults__lte=F("failures"))
+    return struck.values("task_id").distinct().count() > 1 and never_refunded.exists()
 
 
 def release_episodes(episodes: QuerySet[Episode], *, lost: bool) -> None:
@@ -147,7 +156,7 @@ def release_episodes(episodes: QuerySet[Episode], *, lost: bool) -> None:
     running = episodes.filter(status=Status.RUNNING)
     for key in list(running.values_list("pk", flat=True)):
         with transaction.atomic():
-            if episode := running.select_for_update(of=["self"]).filter(pk=key).first():
+            if episode := running.select_for_update(of=["self"], no_key=True).filter(pk=key).first():
                 _release(episode, lost=lost)
 
 
@@ -167,7 +176,7 @@ def _release(episode: Episode, *, lost: bool) -> None:
 def cancel_episode(*, episode_id: int) -> None:
     """Its worker notices at the next heartbeat, and removes the sandbox."""
     active = Episode.objects.filter(pk=episode_id, status__in=[Status.QUEUED, Status.RUNNING])
-    if episode := active.select_for_update().first():
+    if episode := active.select_for_update(no_key=True).first():
         _end_try(episode, Status.CANCELLED)
         active.update(status=Status.CANCELLED, **IDLE)
         touch(episode.run_id)

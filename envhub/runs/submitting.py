@@ -62,7 +62,7 @@ def draft_run(request: RunRequest, user: User | None = None) -> Run:
 def open_episode(*, run: Run, definition: Task) -> Episode:
     """Queue the next attempt at a task, for a client that is waiting to play it."""
     with transaction.atomic():
-        Run.objects.select_for_update().get(pk=run.pk)
+        Run.objects.select_for_update(no_key=True).get(pk=run.pk)
         latest = run.episodes.filter(task_id=definition.name).aggregate(n=Max("attempt"))["n"] or 0
         episode = run.episodes.create(
             task_id=definition.name,

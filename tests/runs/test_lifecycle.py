@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import pytest
 from django.utils.timezone import now
 
 from envhub.domain.episode import Trajectory
@@ -98,3 +99,17 @@ def test_cancelling_keeps_results_and_resuming_plays_the_rest(toy):
     lifecycle.resume_run(run=run)
     assert list(statuses.all()) == ["finished", "queued", "queued"]
     assert claim(running).number == 2
+
+
+@pytest.mark.parametrize(("refused", "attempts", "pauses"), [(["a", "b"], 1, 1), (["a"], 2, 0)])
+def test_tasks_that_a_working_model_always_refuses_end_as_errors(toy, refused, attempts, pauses):
+    run = toy(["fine", *refused], attempts=attempts, retries=2)
+    for episode in run.episodes.filter(task_id="fine"):
+        finish(claim(episode), 1)
+    for _ in range(pauses + 1):
+        lifecycle.resume_run(run=run)
+        while held := next(filter(None, map(claim, run.episodes.order_by("try_count"))), None):
+            lifecycle.fail_episode(held, ModelError(), "HTTP 400")
+        run.refresh_from_db()
+    assert run.state == "active"
+    assert [episode.status for episode in run.episodes.exclude(task_id="fine")] == ["error", "error"]
