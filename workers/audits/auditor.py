@@ -52,6 +52,9 @@ def _checks(suite: Suite, times: int, say: Say) -> Iterator[Check]:
     except (GraderError, PatchError) as error:
         cause = f"The reference fix does not apply: {error}." if isinstance(error, PatchError) else str(error)
         yield from [found("reference-fails", cause), exposure.in_statement(task, Answer(task.patch))]
+        if isinstance(error, PatchError):
+            # A common cause is that the repository has the fix already.
+            yield repeats.Repeats(suite, times, say, fix=False).untouched_fails()
         yield skipped("changes", "The tests could not be run with the reference fix.")
         return
     reference = reference_of(suite)

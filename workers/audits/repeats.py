@@ -8,10 +8,11 @@ from workers.grading.execution import Outcome, Suite
 from workers.grading.reference import run_reference_in_place, shortfall
 
 MOST_NAMED = 3
+NAMING = "pytest needs -rA for that, and unittest -v"
 
 
 class Repeats:
-    def __init__(self, suite: Suite, times: int, say: Callable[[str], None]) -> None:
+    def __init__(self, suite: Suite, times: int, say: Callable[[str], None], fix: bool = True) -> None:
         self.task = suite.task
         self.untouched: list[Outcome] = []
         self.fixed: list[Outcome] = []
@@ -19,7 +20,7 @@ class Repeats:
             say(f"repeat {number} of {times}")
             if not _hangs(self.untouched):
                 self.untouched.append(suite.run_fresh([]))
-            if self.task.has_reference and not _hangs(self.fixed):
+            if fix and self.task.has_reference and not _hangs(self.fixed):
                 self.fixed.append(run_reference_in_place(suite))
 
     @property
@@ -27,11 +28,11 @@ class Repeats:
         return not any(check.kind for check in self.checks())
 
     def checks(self) -> Iterator[Check]:
-        yield self._untouched_fails()
+        yield self.untouched_fails()
         yield self._reference_passes()
         yield self._repeats_agree()
 
-    def _untouched_fails(self) -> Check:
+    def untouched_fails(self) -> Check:
         runs, last = self.untouched, self.untouched[-1]
         if all(run.points >= 1 for run in runs):
             return found("passes-untouched", f"With no change at all it scored 1 in {_every(runs)}.")
@@ -61,6 +62,8 @@ class Repeats:
             return skipped("reward", f"The reference fix passed in {good} of {len(runs)} runs.")
         ending = runs[-1].result.output.strip()[-300:].rpartition("\n")[2].strip("= ")
         log = f" The log ends: {ending}" if ending else ""
+        if runs[-1].tests and not (runs[-1].statuses or runs[-1].killed):
+            log += f" It names no test that the {self.task.log_parser} parser can read: {NAMING}."
         return found("reference-fails", f"The reference fix {shortfall(runs[-1])} in {_every(runs)}.{log}")
 
     def _repeats_agree(self) -> Check:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from workers.grading.layout import CODE, Layout
 from workers.grading.names import module_of, parse_test_name
 
 DEFINED = re.compile(r"\b(?:func(?: \([^)]*\))?|function|fn|class|struct|enum|type|def|interface) +(\w+)")
+LIBRARIES = sys.stdlib_module_names | {"pytest", "mock"}
+FIXTURES = {"tmp_path", "tmpdir", "monkeypatch", "capsys", "capfd", "caplog", "recwarn", "mocker"}
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -31,12 +34,10 @@ def check(layout: Layout, fix: list[Change], blobs: Blobs) -> Check:
     if not fix:
         return skipped("sees", "There is no reference fix to tell which names are new.")
     introduced = {
-        use: change.path
-        for change in fix
-        if change.path.endswith(CODE)
-        for use in _introduced(change.path, content_of(change.before, blobs), content_of(change.after, blobs))
+        use: change.path for change in fix if change.path.endswith(CODE) for use in _introduced(change, blobs)
     }
     told = set(re.findall(r"\w+", layout.task.statement))
+    told |= {name.replace("-", "_") for name in re.findall(r"\w+(?:-\w+)+", layout.task.statement)}
     required = {parse_test_name(test).function for test in layout.task.required_tests}
     needed = {
         use.name: (path, introduced[use])
@@ -66,11 +67,12 @@ def _is_known(use: Use, layout: Layout) -> bool:
     return any(use.name in text and word.search(text) for text in texts)
 
 
-def _introduced(path: str, before: str, after: str) -> set[Use]:
+def _introduced(change: Change, blobs: Blobs) -> set[Use]:
+    path, before, after = change.path, content_of(change.before, blobs), content_of(change.after, blobs)
     if not path.endswith(".py"):
         return {Use(name) for name in set(DEFINED.findall(after)) - set(re.findall(r"\w+", before))}
     old, new = set(_defined(path, before)), set(_defined(path, after))
-    if after and not before:
+    if change.before is None:
         package, _, name = module_of(path).rpartition(".")
         new.add(Use(name, package.rpartition(".")[2]))
     return new - old
@@ -80,7 +82,12 @@ def _defined(path: str, text: str) -> Iterator[Use]:
     tree, module = _parse(text), module_of(path).rpartition(".")[2]
     for statement in tree.body:
         yield from (Use(name, module) for name in _bound(statement))
+        if isinstance(statement, ast.ImportFrom) and path.endswith("__init__.py"):
+            yield from (Use(alias.asname or alias.name, module) for alias in statement.names)
     for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef):
+            fields = (each for each in node.body if isinstance(each, ast.AnnAssign))
+            yield from (Use(name, node.name) for field in fields for name in _bound(field))
         if isinstance(node, ast.Module | ast.ClassDef):
             yield from (Use(name) for statement in node.body for name in _bound(statement))
             for function in (each for each in node.body if isinstance(each, Function)):
@@ -110,14 +117,46 @@ def _used(path: str, text: str, required: set[str]) -> set[Use]:
         return {Use(name) for name in set(re.findall(r"\w+", text)) - set(DEFINED.findall(text))}
     tree, uses = _parse(text), set[Use]()
     waiting: list[ast.AST] = [tree]
+    foreign, own = _foreign(tree), _own(tree)
+    starred = [
+        (node.module or "").rpartition(".")[2]
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
+    ]
     while waiting:
         node = waiting.pop()
         # A test that is not required may fail at no cost.
         optional = isinstance(node, Function) and node.name.startswith("test") and node.name not in required
-        if not (optional and required - {""} and "" not in required):
+        if optional and required - {""} and "" not in required:
+            continue
+        if isinstance(node, ast.Name) and node.id not in own:
+            uses.update(Use(node.id, module) for module in starred)
+        elif not (isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in foreign):
             uses.update(_uses_in(node))
-            waiting.extend(ast.iter_child_nodes(node))
+        waiting.extend(ast.iter_child_nodes(node))
     return uses - {use for use in _defined(path, text) if not use.scope}
+
+
+def _foreign(tree: ast.Module) -> set[str]:
+    """Names whose attributes are a library's, as in `math.isclose` and `excinfo.value`."""
+    names = set(FIXTURES)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names.update(alias.asname or alias.name for alias in node.names if alias.name in LIBRARIES)
+        elif isinstance(node, ast.withitem) and isinstance(node.optional_vars, ast.Name):
+            called = getattr(getattr(node.context_expr, "func", None), "attr", "")
+            names.update([node.optional_vars.id] * ("raises" in called.lower()))
+    return names
+
+
+def _own(tree: ast.Module) -> set[str]:
+    """The variables, parameters, functions and classes of a test file."""
+    nodes = list(ast.walk(tree))
+    return (
+        {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        | {node.arg for node in nodes if isinstance(node, ast.arg)}
+        | {node.name for node in nodes if isinstance(node, Function | ast.ClassDef)}
+    )
 
 
 def _uses_in(node: ast.AST) -> Iterator[Use]:

@@ -31,6 +31,7 @@ class Print:
     statement: np.ndarray
     fix: np.ndarray
     files: frozenset[str]
+    replaced: int  # a checksum of the lines that the fix takes out; 0 if there are none
 
     def bands(self) -> list[int]:
         bands = (
@@ -54,7 +55,9 @@ def print_of(task: Task, task_hash: str = "") -> Print:
     fix = _shingles(re.findall(r"\w+|\S", changed[: 20 * MAX_TOKENS]))
     statement = _shingles(re.findall(r"\w+", task.statement[: 20 * MAX_TOKENS].lower()))
     names = frozenset(file.path.rpartition("/")[2] for file in files)
-    return Print(task.id, task_hash, statement, fix if len(fix) >= LEAST_SHINGLES else fix[:0], names)
+    removed = "".join("".join(line for file in files for line in file.removed).split())
+    fix = fix if len(fix) >= LEAST_SHINGLES else fix[:0]
+    return Print(task.id, task_hash, statement, fix, names, zlib.crc32(removed.encode(errors="replace")))
 
 
 class Index:
@@ -106,7 +109,8 @@ def likeness(one: Print, other: Print) -> str:
         return f"the statements are {said:.0%} alike" if said >= 0.8 else ""
     fixed, same_files = _jaccard(one.fix, other.fix), bool(one.files & other.files)
     same_fix = fixed >= 0.8 and (same_files or said >= 0.3 or len(one.fix) >= 40)
-    same_statement = (said >= 0.7 and fixed >= 0.5) or said >= 0.95
+    same_place = same_files and one.replaced == other.replaced != 0
+    same_statement = (said >= 0.7 and (fixed >= 0.5 or same_place)) or said >= 0.95
     return (
         f"the statements are {said:.0%} alike and the fixes {fixed:.0%}" if same_fix or same_statement else ""
     )

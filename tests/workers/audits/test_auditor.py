@@ -1,5 +1,6 @@
 """Planted defects, each found by an audit in real sandboxes, and look-alikes that are left alone."""
 
+import gzip
 import os
 
 import pytest
@@ -10,9 +11,11 @@ from envhub.domain.change import unified_diff
 from envhub.domain.task import Task
 from tests.support.grading import BUGGY, FIXED, shop_bench, shop_task, tasks_at
 from tests.support.runtimes import runtime_named, tar_of
-from workers.audits import reset
+from workers.audits import reset, specificity
 from workers.audits.auditor import audit_task
 from workers.bench import Bench
+from workers.grading.execution import Suite
+from workers.grading.reference import Reference, reference_changes, sorter_for
 
 LONG_FIX = "def total(prices):\n    return sum(price for price in prices if price is not None)\n"
 PATCH = unified_diff("shop/cart.py", BUGGY, LONG_FIX)
@@ -67,6 +70,31 @@ def test_a_fix_that_does_not_apply_and_a_task_that_lacks_a_command():
         in problems(audit(task_with(patch=unified_diff("gone.py", "a\n", "b\n"))))["reference-fails"]
     )
     assert problems(audit(task_with(test_cmd=""))) == {"cannot-build": "The task lacks a test command."}
+
+
+def test_a_repository_that_has_the_fix_already_passes_untouched():
+    assert set(problems(audit(task_with({"shop/cart.py": LONG_FIX})))) == {
+        "passes-untouched",
+        "reference-fails",
+    }
+
+
+def test_a_command_that_names_no_test_is_told_how_to():
+    assert "pytest needs -rA" in problems(audit(task_with(test_cmd="echo 1 passed"), 1))["reference-fails"]
+
+
+def test_the_fix_is_found_in_an_archive_a_comment_and_a_renamed_repository():
+    files = {
+        "dist/shop-2.tar.gz": gzip.compress(tar_of({"shop-2/shop/cart.py": LONG_FIX}), mtime=0),
+        "tests/damaged.zip": "PK\x03\x04",
+        "shop/cart.py": f"{BUGGY}\n\n# TODO: {LONG_FIX.splitlines()[1]}\n",
+    }
+    evidence = problems(audit(task_with(files), 1))["answer-exposed"]
+    assert evidence == "The workspace holds the fix, in dist/shop-2.tar.gz (cart.py), shop/cart.py."
+    stash = f"git init -q --bare old && echo '{LONG_FIX}' | git --git-dir=old hash-object -w --stdin"
+    assert (
+        "history in /workspace/old holds" in problems(audit(task_with(setup_cmd=stash), 1))["answer-exposed"]
+    )
 
 
 def test_a_coin_toss_is_flaky_and_nothing_else():
@@ -141,6 +169,49 @@ def test_names_that_only_the_fix_introduces(use):
     assert f"`{USES[use]}`" in evidence if USES[use] else evidence is None
     told = replace(task, statement="Add subtotal(), `exact`, and shop.rounding.half.")
     assert "over-specific" not in problems(audit(told, 1))
+
+
+MORE = """
+
+class Basket:
+    coupon: str = ""
+
+    def value(self): ...
+
+
+def isclose(a, b): ...
+
+
+def subtotal(prices): ...
+
+
+def subtotal_of(prices, dry_run): ...
+"""
+SPELLINGS = {
+    "from shop.cart import *\nsubtotal([])": "subtotal",
+    "from shop.cart import *\nsubtotal = 1\nassert subtotal": None,
+    "from shop import total": "total",
+    "from shop.cart import Basket\nBasket(coupon='x')": "coupon",
+    "import math\nmath.isclose(1, 1)": None,
+    "with pytest.raises(OSError) as caught:\n    pass\ncaught.value": None,
+    "make().subtotal_of([], dry_run=True)": None,
+}
+
+
+@pytest.mark.parametrize("use", SPELLINGS)
+def test_other_ways_to_need_a_new_name_and_names_that_belong_to_libraries(use):
+    fix = unified_diff("shop/cart.py", BUGGY, FIXED + MORE)
+    bench = shop_bench(
+        statement="Add a Basket, and subtotal_of() with --dry-run.",
+        patch=fix + unified_diff("shop/__init__.py", "", "from shop.cart import total\n"),
+        test_patch=unified_diff("tests/test_new.py", None, f"{use}\n"),
+        files={"tests/test_cart.py": None},
+    )
+    with Suite(bench) as suite:
+        check = specificity.check(
+            sorter_for(suite, Reference()).layout, reference_changes(suite), suite.blobs
+        )
+    assert f"`{SPELLINGS[use]}`" in check.evidence if SPELLINGS[use] else check.result == "passed"
 
 
 @pytest.mark.timeout(1800)

@@ -1,5 +1,6 @@
 """The checks that only read: quoted answers and near twins."""
 
+import json
 import random
 
 import pytest
@@ -43,6 +44,68 @@ def test_the_same_lines_in_another_function_are_no_copy():
 def test_a_fix_that_only_deletes_is_recognised_too():
     answer = Answer(unified_diff("stats.py", AFTER, BEFORE))
     assert (answer.found_in("copy.py", BEFORE), answer.found_in("copy.py", AFTER)) == (True, False)
+
+
+def one_line_fix(old, new):
+    code = "def run(a, b):\n    a = prepare(a)\n    {}\n"
+    return Answer(unified_diff("calc.py", code.format(old), code.format(new)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "statement", "quotes"),
+    [
+        ("return a - b", "return a + b", "Replace the last line with `return a + b`.", True),
+        ("return a - b", "return a + b  # a sum", "It should end:\n\n    return a + b", True),
+        (
+            "return len(a) / b + 1",
+            "return len(a) / b",
+            "Traceback:\n  return len(a) / b + 1\nTypeError",
+            False,
+        ),
+        ("return len(a) / b + 1", "return len(a) / b", "Not return len(a) / b + 1: return len(a) / b.", True),
+        ("return None", "raise NotImplementedError", "run() should raise NotImplementedError.", False),
+        ("pass", "from math import floor", "To see it:\n\n    from math import floor\n    run(1, 2)", False),
+    ],
+)
+def test_short_fixes_in_a_statement(old, new, statement, quotes):
+    assert bool(one_line_fix(old, new).quoted_in(statement)) == quotes
+
+
+LINES = "if not count:\n    raise ValueError('no values to average')\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "holds"),
+    [
+        (".meta/task.json", json.dumps({"patch": PATCH}), True),
+        ("stats.py.bak", AFTER.replace("if not count:", "# Guard.\n    if not count:  # at last"), True),
+        ("tests/test_stats.py", "".join(f"# {line}\n" for line in LINES.splitlines()), True),
+        ("scripts/apply_fix.sh", f"cat >>stats.py <<END\n{LINES}END", True),
+        ("resolver.py", LINES, False),
+        ("fixtures/prefixes.py", LINES, False),
+    ],
+)
+def test_files_that_hold_the_fix_and_code_that_only_shares_its_lines(path, text, holds):
+    assert Answer(PATCH).found_in(path, text) == holds
+
+
+def test_a_short_fix_in_a_note_needs_a_telling_name_or_the_line_that_it_replaces():
+    answer = one_line_fix("return a - b", "return a + b")
+    assert answer.found_in("SOLUTION.md", "Use `return a + b`.")
+    assert answer.found_in("TODO.txt", "`return a - b` should be `return a + b`")
+    assert not answer.found_in("docs/plugins.md", "def your_plugin(a, b):\n    return a + b\n")
+
+
+def test_one_bug_fixed_in_two_ways_is_a_twin_and_another_line_of_the_file_is_not():
+    def printed(prefix, old, new):
+        statement = f"{prefix} {words(random.Random(2), 20)}"
+        return twins.print_of(Task(id="t", statement=statement, patch=unified_diff("a.py", old, new)))
+
+    trained = printed("", "last = end\n", "last = max(end, last)\n")
+    assert twins.likeness(
+        trained, printed("Bug report:", "last = end\n", "if end > last:\n    last = end + 0\n")
+    )
+    assert not twins.likeness(trained, printed("Bug report:", "size = 1\n", "size = len(spans) or 2\n"))
 
 
 def task_print(name, statement, fix):
