@@ -23,6 +23,7 @@ NUMBERED = re.compile(
     r"(?<![a-z])(run|attempt|seed|trial|rollout|try|sample|epoch|repeat)[-_. ]?(\d{1,6})(?!\d)", re.I
 )
 ATTACH = "To count the others as not passed, attach the taskset."
+NOT_ITS_RATE = "so this run's rate is not"
 MAX_DISTANCE = 4  # folders between a report and its run: logs/run_evaluation/RUN/MODEL
 
 
@@ -197,8 +198,8 @@ def _agree(one: Ledger, other: Ledger, kind: str) -> bool:
 
 
 def _score(task_id: str, ledgers: list[Ledger]) -> float | None:
-    """A task's own report comes before the run's summary."""
-    ordered = sorted(ledgers, key=lambda ledger: ledger.kind != "details")
+    """A task's own report comes before the run's summary, and that before what a prediction says of itself."""
+    ordered = sorted(ledgers, key=lambda ledger: ("details", "report", "predictions").index(ledger.kind))
     scores = (ledger.results[task_id].score for ledger in ordered if task_id in ledger.results)
     return next((score for score in scores if score is not None), None)
 
@@ -209,6 +210,8 @@ def _fill(trajectory: Trajectory, run: RunInfo, ledgers: list[Ledger]) -> None:
     ]
     # The prediction is what was graded.
     trajectory.patch = next((result.patch for result in results if result.patch), trajectory.patch)
+    if trajectory.patch is None and any(result.patch == "" for result in results):
+        trajectory.patch = ""  # an empty prediction can be regraded, unlike a missing one
     trajectory.stop_reason = trajectory.stop_reason or next(
         filter(None, (result.reason for result in results)), ""
     )
@@ -248,4 +251,4 @@ def _describe(ledgers: list[Ledger], runs: dict[RunInfo, set[str]]) -> None:
             run.planned_tasks = len(listed)
             run.note(f"{gap}. None of those was resolved, and they count as not passed.")
         else:
-            run.note(f"{gap}, so this run's rate is not the report's. Import the report alone to get that.")
+            run.note(f"{gap}, {NOT_ITS_RATE} the report's. Import the report alone to get that.")

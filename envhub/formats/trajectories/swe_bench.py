@@ -42,7 +42,7 @@ def recognises(file: File) -> bool:
         _is_report(row)
         or _is_detail(row)
         or _is_detail(inner)
-        or "model_patch" in row
+        or ("model_patch" in row and ("instance_id" in row or "task_id" not in row))  # else a results table
         or "model_patch" in inner
     )
 
@@ -138,7 +138,10 @@ def _add_predictions(file: File) -> None:
         )
         # As in the harness, the last prediction for a task counts.
         ledger.results = {
-            text(row["instance_id"]): Result(patch=text(row["model_patch"]) or None) for row in own
+            text(row["instance_id"]): Result(
+                patch=text(row["model_patch"]), score=verdict(row.get("resolved"))
+            )
+            for row in own
         }
         if len(own) > len(ledger.results):
             counts = f"{len(own):,} predictions for {len(ledger.results):,} tasks"

@@ -1,6 +1,6 @@
-"""A results table: `task_id` and `reward`, optionally `attempt`, `status` and `model`. It has no transcripts.
+"""A results table: `task_id` and `reward`, optionally `attempt`, `status`, `model` and `harness`.
 
-One bad row refuses the whole table, since a rate over the other rows would be wrong.
+It has no transcripts. One bad row refuses the whole table, since a rate over the other rows would be wrong.
 """
 
 import re
@@ -15,13 +15,21 @@ from envhub.domain.grade import Grade
 from envhub.formats.rows import read_rows
 from envhub.formats.trajectories import carried, files
 from envhub.formats.trajectories.files import File
-from envhub.formats.trajectories.found import Found, Original, RunInfo, add_score_unless_broken, result_key
+from envhub.formats.trajectories.found import (
+    Found,
+    Original,
+    RunInfo,
+    add_score_unless_broken,
+    recorded,
+    result_key,
+)
 from envhub.formats.trajectories.secrets import Secrets, drop_secrets, find_secrets
 from envhub.formats.trajectories.values import Row, decoded, number, obj, text, usage
 
 TASK = ("task_id", "instance_id", "task_name", "task")
 REWARD = ("reward", "score", "resolved", "passed", "success")
 COLUMNS = ("task_id", "reward", "attempt", "status", *TASK[1:], *REWARD[1:])
+ABOUT_THE_RUN = ("model", "harness", "harness_version", "setup", "sampling", "declared")
 MAX_ROWS = 2_000_000
 BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n"}
 WORDS = dict.fromkeys(("true", "yes", "y", "pass", "passed", "resolved", "wahr", "vrai"), 1.0)
@@ -48,6 +56,7 @@ class Entry(NamedTuple):
     task_id: str
     attempt: int | None
     status: Status
+    has_status: bool
     reward: float | None
     rest: Row  # the optional columns that are filled in
 
@@ -96,9 +105,7 @@ def read(file: File) -> Iterator[Found]:
             entry = _entry(line, row)
         except BadInput as error:
             raise BadInput(f"line {line}: {error}") from None
-        tables[tuple(_text(row.get(name)) for name in ("model", "setup", "sampling", "declared"))].append(
-            entry
-        )
+        tables[tuple(_text(row.get(name)) for name in ABOUT_THE_RUN)].append(entry)
     if not rewarded:
         raise BadInput("it names tasks but has no reward column")
     original = Original(file.path.name, drop_secrets(files.read_bytes(file.path), secrets))
@@ -120,6 +127,7 @@ def _entry(line: int, row: Row) -> Entry:
     if isinstance(given, dict | list | bool):
         raise BadInput(f"the task id {text(given)[:60]} is not text")
     task_id = _text(int(given) if isinstance(given, float) and given.is_integer() else given)
+    task_id = normalize("NFC", task_id)
     if not 0 < len(task_id) <= 300:
         raise BadInput("the task id is over 300 characters" if task_id else "the task id is empty")
     # In envhub's own export `reward` is the audited score.
@@ -144,6 +152,7 @@ def _entry(line: int, row: Row) -> Entry:
         task_id,
         None if attempt is None else int(attempt),
         STATUSES.get(word, Status.FINISHED),
+        word in STATUSES,
         reward,
         rest,
     )
@@ -175,16 +184,17 @@ def _number(column: str, value: Any) -> float | None:
 def _run(
     file: File, about: tuple[str, ...], entries: list[Entry], *, several: bool
 ) -> tuple[RunInfo, list[Entry]]:
-    model, setup, sampling, declared = about
+    model, harness, version, setup, sampling, declared = about
+    parts = [file.label, *([harness, model.rpartition("/")[2]] if several else [])]
     run = RunInfo(
         format="table",
-        label=f"{file.label}-{model.rpartition('/')[2]}" if several and model else file.label,
+        label="-".join(filter(None, parts)),
         model=model,
-        setup=carried.setup_from(obj(decoded(setup))),
+        setup=recorded(harness=harness, harness_version=version) | carried.setup_from(obj(decoded(setup))),
         sampling=obj(decoded(sampling)),
         declared={name: text(by) for name, by in obj(decoded(declared)).items()},
     )
-    if TOTALS.fullmatch(entries[-1].task_id) and (len(entries) > 1 or several):
+    while (len(entries) > 1 or (entries and several)) and _ends_in_a_total(entries):
         run.note(f"Line {entries[-1].line}, {entries[-1].task_id!r}, was taken for a total and left out.")
         entries = entries[:-1]
     entries = _numbered(file, entries)
@@ -195,6 +205,22 @@ def _run(
     if any(entry.rest.get("isolated") is not None or "verdict" in entry.rest for entry in entries):
         run.note(carried.NOTE)
     return run, entries
+
+
+def _ends_in_a_total(entries: list[Entry]) -> bool:
+    """A task may be named `sum` or `mean` too. It has a status, other attempts, or a reward of its own."""
+    last = entries[-1]
+    if not TOTALS.fullmatch(last.task_id) or last.has_status:
+        return False
+    if any(entry.task_id == last.task_id for entry in entries[:-1]):
+        return False
+    tasks = [entry for entry in entries if not TOTALS.fullmatch(entry.task_id)]
+    rewards = [entry.reward for entry in tasks if entry.reward is not None]
+    if last.reward not in (0, 1) or not rewards:
+        return True
+    totals = [sum(rewards)] if re.search("total|sum|overall", last.task_id.lower()) else []
+    totals += [sum(rewards) / len(rewards)] if last.task_id.lower() != "sum" else []
+    return any(abs(total - last.reward) < 0.05 for total in totals)
 
 
 def _numbered(file: File, entries: list[Entry]) -> list[Entry]:

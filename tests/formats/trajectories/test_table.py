@@ -55,3 +55,37 @@ def test_a_table_as_people_save_it(content, tmp_path):
 def test_one_bad_row_refuses_the_table(content, cause, tmp_path):
     rows, [said] = read(tmp_path, content)
     assert not rows and cause in said
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ("a,1,\nb,0,\nTotal,1,\nMean,0.5,", "a b"),
+        ("a,1,\nb,1,\nAverage,100%,", "a b"),
+        ("a,1,\nb,0,\nmean,1,", "a b mean"),
+        ("a,1,\nb,1,\nsum,1,", "a b sum"),
+        ("a,1,finished\nsum,1,finished", "a sum"),
+        ("a,1,\nmean,1,\nmean,1,", "a mean mean"),
+        ("cafe\u0301,1,", "caf\xe9"),
+    ],
+)
+def test_which_rows_are_tasks(rows, kept, tmp_path):
+    assert [row[0] for row in read(tmp_path, f"task_id,reward,status\n{rows}\n")[0]] == kept.split()
+
+
+def test_two_harnesses_in_one_table_are_not_attempts_of_one_run(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "task_id,reward,Harness,Harness Version\na,1,one,1.10\na,0,two,\n"
+    )
+    assert [(found.run.label, found.run.setup) for found in Reading([path], tmp_path)] == [
+        ("t-one", {"harness": "one", "harness_version": "1.10"}),
+        ("t-two", {"harness": "two"}),
+    ]
+
+
+@pytest.mark.parametrize(
+    "row",
+    ['{"task_id":"a","reward":1,"model_patch":""}', '{"instance_id":"a","resolved":true,"model_patch":""}'],
+)
+def test_a_patch_beside_a_result_does_not_hide_it(row, tmp_path):
+    assert read(tmp_path, row, "results.jsonl") == ([("a", 1, "finished", 1)], [])
