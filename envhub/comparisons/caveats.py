@@ -8,6 +8,9 @@ from envhub.comparisons.refusals import name_of
 from envhub.comparisons.tallies import counts, with_errors_passed
 from envhub.comparisons.wording import several, signed_points
 from envhub.domain.setup import RECORDED
+from envhub.imports.declaring import declared_by
+from envhub.imports.notes import doubts_of
+from envhub.runs.models import Run
 from envhub.stats.paired import ALPHA, paired_difference
 
 # One run is reviewed far more than another at this ratio, if the gap is also this share or this many.
@@ -34,6 +37,7 @@ def notes_of(comparison: Comparison) -> list[str]:
         notes.append(
             f"Not recorded in any of these runs, and so not shown to match: {', '.join(unrecorded)}."
         )
+    notes.extend(note for entry in comparison.entries for note in _declared(entry.run))
     if len(comparison.contrasts) == 1 and any(entry.errors for entry in comparison.entries):
         least, most = map(signed_points, comparison.contrasts[0].bounds)
         notes.append(f"The errors allow any difference from {least} to {most} points.")
@@ -57,6 +61,7 @@ def notes_of(comparison: Comparison) -> list[str]:
 
 def _of_run(entry: Entry) -> Iterator[str]:
     name, planned = entry.run.name, entry.run.setup.get("attempts")
+    yield from (f"{name}: {note}" for note in doubts_of(entry.run))
     if entry.unfinished:
         yield (
             f"{name} is unfinished: {entry.unfinished:,} of its {entry.episodes:,} episodes are queued, "
@@ -74,6 +79,13 @@ def _of_run(entry: Entry) -> Iterator[str]:
             f"{name} has other than the {several(planned or 1, 'attempt')} of its setup on "
             f"{several(uneven, 'task')}. If attempts stopped at a pass, its rate is too high."
         )
+
+
+def _declared(run: Run) -> Iterator[str]:
+    declared = declared_by(run) if run.origin == Run.Origin.IMPORTED else {}
+    for by in dict.fromkeys(declared.values()):
+        fields = ", ".join(name_of(field) for field in declared if declared[field] == by)
+        yield f"Declared for {run.name} by {by}, and not recorded in its files: {fields}."
 
 
 def _rests_on_errors(contrast: Contrast, score: str) -> bool:

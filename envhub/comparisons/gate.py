@@ -13,6 +13,7 @@ from envhub.reviews.broken import broken_tasks
 from envhub.runs.models import Run
 
 UNKNOWN, NOT_RECORDED = "unknown", "not recorded"
+MULTIPLIER = "timeout_multiplier"
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,18 @@ def setup_mismatches(a: Run, b: Run) -> list[Mismatch]:
             return field in REQUIRED or field in first or field in second
         return content_hash(first[field]) != content_hash(second[field])
 
-    return [
-        Mismatch(field, *(value_of(setup, field) for setup in setups))
+    found = {
+        field: Mismatch(field, *(value_of(setup, field) for setup in setups))
         for field in fields_of(*setups)
         if differs(field)
-    ]
+    }
+    # Harbor records its time limit as a multiple of each task's own. Whatever is declared, that differs.
+    scaled = MULTIPLIER in first and MULTIPLIER in second and found.pop(MULTIPLIER, None)
+    seconds_differ = "timeout" in first and "timeout" in second and "timeout" in found
+    if scaled and not seconds_differ:
+        scales = first[MULTIPLIER], second[MULTIPLIER]
+        found["timeout"] = Mismatch("timeout", *(f"each task's own × {by}" for by in scales))
+    return [found[field] for field in fields_of(*setups) if field in found]
 
 
 def fields_of(*setups: Setup) -> list[str]:

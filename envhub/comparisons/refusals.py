@@ -4,9 +4,19 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from envhub.comparisons.gate import NOT_RECORDED, UNKNOWN, Mismatch, Refusal, fields_of, setup_of, value_of
+from envhub.comparisons.gate import (
+    MULTIPLIER,
+    NOT_RECORDED,
+    UNKNOWN,
+    Mismatch,
+    Refusal,
+    fields_of,
+    setup_of,
+    value_of,
+)
 from envhub.core.filters import dollars, duration
 from envhub.domain.setup import LIMITS, Setup, unknown_fields
+from envhub.imports.declaring import FIELDS
 from envhub.runs.models import Run
 
 NAMES = {
@@ -20,6 +30,7 @@ NAMES = {
     "retries": "retries after an error",
     "command_timeout": "time limit of a command",
     "sandbox": "sandbox limits",
+    "regraded_by": "regrading",
 }
 
 DECLARING_FAILS = "Declaring cannot mend a field that differs: both models must be run under one setup."
@@ -63,6 +74,7 @@ def side_by_side(refusal: Refusal) -> list[Line]:
     a, b = setup_of(refusal.a), setup_of(refusal.b)
     problems = {mismatch.field: mismatch for mismatch in refusal.mismatches}
     rest = [Mismatch(field, value_of(a, field), value_of(b, field)) for field in fields_of(a, b)]
+    rest = [row for row in rest if row.field != MULTIPLIER or row.a == row.b]  # else the time limit tells it
     return [
         Line(
             row.field,
@@ -87,6 +99,8 @@ def reasons(refusal: Refusal) -> list[str]:
                 for name, state in zip(names, (a, b), strict=True)
                 if state != "graded"
             ]
+        elif row.field == "regraded_by":
+            found.append("They were not regraded alike. Regrade both, and their scores come from one grader.")
         elif UNKNOWN not in (row.a, row.b):
             found.append(f"They differ in {name_of(row.field)}: {names[0]} has {a}, and {names[1]} has {b}.")
     for run in dict.fromkeys((refusal.a, refusal.b)):
@@ -98,8 +112,9 @@ def reasons(refusal: Refusal) -> list[str]:
 def undeclared(refusal: Refusal) -> list[tuple[Run, list[str]]]:
     """The imports among the two, with the fields that they leave out and that stand in the way."""
     sides = [(refusal.a, "a"), (refusal.b, "b")][: 1 + (refusal.a != refusal.b)]
+    declarable = [row for row in refusal.mismatches if row.field in FIELDS]
     gaps = [
-        (run, [row.field for row in refusal.mismatches if getattr(row, side) in (UNKNOWN, NOT_RECORDED)])
+        (run, [row.field for row in declarable if getattr(row, side) in (UNKNOWN, NOT_RECORDED)])
         for run, side in sides
     ]
     return [(run, fields) for run, fields in gaps if fields and run.origin == Run.Origin.IMPORTED]
@@ -114,9 +129,12 @@ def reruns(refusal: Refusal) -> list[tuple[Run, Run]]:
 
 
 def beyond_declaring(refusal: Refusal) -> bool:
-    """Whether a field is known on both sides and differs."""
-    known = [row for row in refusal.mismatches if row.field not in ("tasks", "results")]
-    return any(UNKNOWN not in (row.a, row.b) and NOT_RECORDED not in (row.a, row.b) for row in known)
+    """Whether a field is known on both sides and differs, or is one that only files can record."""
+    return any(
+        row.field not in FIELDS or all(value not in (UNKNOWN, NOT_RECORDED) for value in (row.a, row.b))
+        for row in refusal.mismatches
+        if row.field not in ("tasks", "results", "regraded_by")
+    )
 
 
 def _problem(row: Mismatch) -> str:

@@ -131,8 +131,12 @@ def _with_planned(run: Run, tasks: dict[str, TaskTally]) -> list[TaskTally]:
     planned = min(seen, run.setup.get("attempts") or seen)
     unnamed = []
     if covered:
-        # Where the episodes have hashes of another tool's making, ours would wrongly differ from them.
         listed = dict(covered.tasks.values_list("name", "content_hash"))
+        if tasks.keys() - listed.keys():
+            # An import may spell an attached task's id otherwise. It is still one task.
+            spelled = dict(run.episodes.order_by().values_list("definition__name", "task_id").distinct())
+            listed = {spelled.get(name, name): digest for name, digest in listed.items()}
+        # Where the episodes have hashes of another tool's making, ours would wrongly differ from them.
         ours = all(task.task_hash in ("", listed.get(name)) for name, task in tasks.items())
         for name, digest in listed.items():
             task = tasks.setdefault(name, TaskTally(name))

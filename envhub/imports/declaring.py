@@ -6,7 +6,7 @@ from typing import Any
 from django.db import transaction
 
 from envhub.domain.errors import BadInput
-from envhub.domain.setup import RECORDED, REQUIRED, Setup, cohort_key, normalise
+from envhub.domain.setup import RECORDED, REQUIRED, Setup, canonical, cohort_key, normalise
 from envhub.domain.value import storable
 from envhub.imports.notes import update_notes
 from envhub.runs.models import Declaration, Run
@@ -65,7 +65,7 @@ def contradictions(run: Run, values: Mapping[str, Any]) -> dict[str, str]:
         field: f"The files of {run.name} record {field} as {shown(recorded[field])}, "
         f"so it cannot be declared as {shown(value)}."
         for field, value in values.items()
-        if field in recorded and recorded[field] != value
+        if field in recorded and canonical({field: recorded[field]}) != canonical({field: value})
     }
 
 
@@ -76,7 +76,8 @@ def declare(*, run: Run, values: Mapping[str, Any], by: str) -> Run:
     values = check_values(values)
     if refused := contradictions(run, values):
         raise BadInput(" ".join(refused.values()))
-    known = known_fields(run)
+    known, recorded = known_fields(run), recorded_fields(run)
+    values = {field: value for field, value in values.items() if field not in recorded}
     for field, value in values.items():
         if known.get(field, UNKNOWN) != value:
             Declaration.objects.create(run=run, field=field, value=value, by=storable(by)[:200])

@@ -19,6 +19,7 @@ from envhub.domain.flag import RANKS
 from envhub.domain.value import Value
 from envhub.formats.exports import EXPORTS, verifiers
 from envhub.formats.trajectories.carried import Carried, CarriedRun
+from envhub.formats.trajectories.ledgers import NOT_ITS_RATE
 from envhub.imports import transfers
 from envhub.imports.declaring import declared_by
 from envhub.imports.models import Source
@@ -132,7 +133,7 @@ def _about(selection: Selection, *, whole: bool) -> CarriedRun:
     run = selection.run
     planned = run.version.task_count if run.version and run.covers_version else run.planned_tasks
     notes = Source.objects.filter(run=run).values_list("notes", flat=True).first() or []
-    part = f"It was exported from {run.name} with episodes left out, so its rate is not that run's."
+    part = f"It was exported from {run.name} with episodes left out, {NOT_ITS_RATE} that run's."
     return CarriedRun(
         name=run.name,
         model=run.model,

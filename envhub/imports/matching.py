@@ -64,7 +64,7 @@ class Matcher:
         for run in candidates:
             if run.episodes.filter(task_id__in=tasks, import_key__in=keys).exists():
                 return run
-        alike = [run for run in candidates if _same_setup(run, info)]
+        alike = [run for run in candidates if _same_setup(run, info) and self._agrees(run)]
         return next(
             (
                 run
@@ -92,7 +92,9 @@ class Matcher:
         stored = {result_key(task_id, attempt): score for task_id, attempt, score in rows}
         shared = stored.keys() & info.results.keys()
         differ = any(len({stored[key], info.results[key]} - {None}) > 1 for key in shared)
-        return not differ and (named or len(shared) == min(len(stored), len(info.results)))
+        if named:  # with no result in common, another declaration is no correction
+            return not differ and (bool(shared) or self._agrees(run))
+        return not differ and len(shared) == min(len(stored), len(info.results))
 
     def _create(self, info: RunInfo) -> Run:
         name = self.request.name
@@ -138,8 +140,8 @@ def _tidy(name: str) -> str:
 
 def _same_setup(run: Run, info: RunInfo) -> bool:
     stored, read = recorded_fields(run), as_stored(info.setup)
-    # A job's first trials may not tell the agent's version, and reports gain attempts.
-    loose = {"model", *info.declared, *(["attempts"] if info.format == "swe-bench" else [])}
+    # A job's first trials may not tell the agent's version, reports gain attempts, and a regrade is ours.
+    loose = {"model", "regraded_by", *info.declared, *(["attempts"] if info.format == "swe-bench" else [])}
     loose |= set() if "harness_version" in stored and "harness_version" in read else {"harness_version"}
     return all(
         stored.get(field, UNKNOWN) == read.get(field, UNKNOWN)

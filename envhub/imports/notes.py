@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.db.models import Count, Max, Min
 
-from envhub.formats.trajectories.ledgers import ATTACH
+from envhub.formats.trajectories.ledgers import ATTACH, NOT_ITS_RATE
 from envhub.imports.models import Source
 from envhub.runs.models import Run
 
@@ -18,6 +18,11 @@ def update_notes(run: Run) -> None:
     source.shown = own
     source.save()
     run.save(update_fields=["notes"])
+
+
+def doubts_of(run: Run) -> list[str]:
+    """The notes which say that its episodes are not all that its rate should count."""
+    return [note for note in run.notes if any(mark in note for mark in (UNFINISHED, ATTACH, NOT_ITS_RATE))]
 
 
 def _derived(run: Run) -> Iterator[str]:

@@ -186,3 +186,14 @@ def test_a_refusal_offers_the_ways_forward(as_role):
     assert f"/runs/{imported.pk}/declare/" in page
     assert f"run={here.pk}&amp;run={partner.pk}" in page and "other tasks" not in page
     assert "imported does not say what it had for: harness version, step limit" in page
+
+
+@pytest.mark.parametrize(
+    ("extra", "advice"),
+    [({"regraded_by": "required-tests/1"}, "Regrade both"), ({"timeout_multiplier": 1}, "Declaring cannot")],
+)
+def test_a_refusal_asks_to_declare_only_what_can_be_declared(extra, advice):
+    scored_run("a", "10", setup=SETUP | extra, origin="imported")
+    scored_run("b", "10", setup=SETUP, origin="imported")
+    said = CliRunner().invoke(cli.compare, ["a", "b"]).output
+    assert advice in said and "--set" not in said

@@ -6,6 +6,9 @@ import time
 import pytest
 from django.core.files.storage import default_storage
 
+from envhub.comparisons.comparing import compare
+from envhub.comparisons.documents import describe
+from envhub.comparisons.rates import rates_of
 from envhub.core.blobs import blobs
 from envhub.domain.errors import BadInput, StorageError
 from envhub.imports import importing, storing
@@ -15,6 +18,7 @@ from envhub.imports.services import ImportRequest, import_paths
 from envhub.jobs.models import Job
 from envhub.jobs.services import cancel_job
 from envhub.runs.models import Episode, Run
+from envhub.runs.transcripts import load_trajectory
 from envhub.search.finding import matching
 from envhub.tasksets.services import add_taskset
 from tests.formats.trajectories.test_reading import damage
@@ -208,11 +212,64 @@ def test_attaching(tmp_path):
         "stray": None,
     }
     assert run.covers_version and run.notes == ["1 of its tasks are not in set@2."]
+    assert (rates_of(run).tasks, rates_of(run).missing, rates_of(run).audited.value) == (3, 1, 1 / 3)
+
+
+def test_a_regraded_import_is_known_again(tmp_path):
+    [run] = imported(table(tmp_path / "t.csv", 1, 0), name="mine")
+    Run.objects.update(setup={"regraded_by": "required-tests/1"})
+    assert imported(tmp_path / "t.csv") == imported(tmp_path / "t.csv", name="mine") == [run]
+    assert Run.objects.get().setup == {"regraded_by": "required-tests/1"}
+
+
+def test_an_empty_prediction_is_a_patch_to_regrade(tmp_path):
+    rows = [{"instance_id": "a", "model_patch": ""}, {"instance_id": "b", "model_patch": None}]
+    [run] = imported(save(tmp_path / "preds.jsonl", rows))
+    assert [load_trajectory(episode).patch for episode in run.episodes.all()] == ["", ""]
+
+
+def test_a_name_does_not_join_the_results_of_two_declared_models(tmp_path):
+    imported(table(tmp_path / "a.csv", 1), name="mine", values={"model": "typo"})
+    assert imported(tmp_path / "a.csv", name="mine", values={"model": "a"})[0].model == "a"
+    more = save(tmp_path / "more.csv", "task_id,reward\nother,1\n")
+    with pytest.raises(BadInput, match="holds other results"):
+        imported(more, name="mine", values={"model": "b"})
+    assert imported(more, name="mine", values={"model": "a"})[0].episodes.count() == 2
+
+
+def test_another_spelling_of_a_recorded_value_changes_nothing(tmp_path):
+    report = import_report(samples.harbor(tmp_path), values={"harness_version": "v1.0.0"})
+    run = Run.objects.get()
+    assert (report["warnings"], run.setup["harness_version"], declared_by(run)) == ([], "1.0", {})
+
+
+def test_trials_with_other_time_limits_are_other_runs_whatever_is_declared(tmp_path):
+    harbor_trial(harbor_trial(tmp_path), f"{TASK}__b", timeout_multiplier=4)
+    runs = imported(tmp_path, values=SETUP)
+    assert describe(compare(runs))["mismatches"] == [
+        {"field": "timeout", "a": "each task's own × 1", "b": "each task's own × 4"}
+    ]
+
+
+def test_an_attempt_that_a_job_planned_and_lacks_stays_in_the_denominator(tmp_path):
+    save(tmp_path / "config.json", {"n_attempts": 2})
+    save(tmp_path / "result.json", {"n_total_trials": 4, "finished_at": "2026"})
+    for name in ("a__1", "a__2", "b__1"):
+        harbor_trial(tmp_path, name)
+    rates = rates_of(imported(tmp_path)[0])
+    assert (rates.missing, rates.audited.value) == (1, 3 / 4)
+
+
+def test_a_comparison_says_what_was_declared_and_what_the_files_lack(tmp_path):
+    samples.mini(tmp_path / "a")
+    samples.report(tmp_path / "a/report.json", resolved=[TASK, "no-trajectory"])
+    runs = [imported(tmp_path / "a", name=name, values=SETUP, by="ann")[0] for name in "ab"]
+    result = describe(compare(runs))
+    assert "a: The report states 2 tasks, 2 resolved; 1 have no trajectory here" in result["warnings"][0]
+    assert any(note.startswith("Declared for b by ann, and not recorded") for note in result["notes"])
 
 
 def test_three_published_reports_on_their_benchmark(corpus, tmp_path):
-    from envhub.comparisons.rates import rates_of
-
     folder = corpus / "data/tasksets/leaderboard"
     taskset(tmp_path, *json.loads((folder / "lite_resolved_by_entry.json").read_text())["instance_ids"])
     [alone] = imported(folder / "autocoderover_lite_3_runs/run-1.report.json", taskset="set")

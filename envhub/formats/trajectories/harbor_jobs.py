@@ -73,7 +73,8 @@ class Job:
         harness = text(info.get("name")) or told_name or ("oracle" if config and not agent else "")
         model = text(agent.get("model_name")) or told_model or text(obj(info, "model_info").get("name"))
         identity = [text(first(agent, "name", "import_path")) or harness, model, obj(agent, "kwargs")]
-        if (key := content_hash(identity)) not in self.runs:
+        # Trials of several jobs may have been gathered in one folder.
+        if (key := content_hash([identity, _time_limit(agent, self.config | config)])) not in self.runs:
             # A custom agent's config has only its import path. The job's totals are filed under its name.
             filed = (
                 next(iter(obj(self.result, "stats", "evals")), "").partition("__")[0]
@@ -137,7 +138,7 @@ class Job:
                 f"The job's result.json states {stated:,} trials, but its folder holds {len(self.trials):,}."
             )
             planned = stated // agents // max(1, whole(self.attempts) or 1)
-            if self.attempts and planned > len(self.tasks[run]):
+            if self.attempts and planned >= len(self.tasks[run]):
                 run.planned_tasks = planned
 
     def _check_rewards(self, run: RunInfo, entry: Row, named: set[str]) -> None:
@@ -170,12 +171,17 @@ def _attempts_in(lock: Row) -> int | None:
     return counts.pop() if len(counts) == 1 else None
 
 
+def _time_limit(agent: Row, config: Row) -> tuple[float | None, float | None, float]:
+    """The seconds that replace each task's own, the cap on them, and their multiplier."""
+    scale = number(first(config, "agent_timeout_multiplier", "timeout_multiplier")) or 1.0
+    return number(agent.get("override_timeout_sec")), number(agent.get("max_timeout_sec")), scale
+
+
 def _setup(agent: Row, config: Row) -> Setup:
     """A job scales each task's own time limit. Unless it overrides them, the seconds are not recorded."""
     kwargs, environment = obj(agent, "kwargs"), obj(config, "environment")
     keys = {field: name for field, names in LIMIT_NAMES.items() for name in names if name in kwargs}
-    scale = number(first(config, "agent_timeout_multiplier", "timeout_multiplier")) or 1
-    seconds, most = number(agent.get("override_timeout_sec")), number(agent.get("max_timeout_sec"))
+    seconds, most, scale = _time_limit(agent, config)
     options = {
         name: value
         for name, value in kwargs.items()
