@@ -21,7 +21,7 @@ IN_TRANSIT = timedelta(seconds=5)
 def release_lost_work() -> None:
     silent = now() - SILENCE
     release_episodes(Episode.objects.filter(heartbeat_at__lt=silent), lost=True)
-    release_jobs(Job.objects.filter(heartbeat_at__lt=silent))
+    release_jobs(Job.objects.filter(heartbeat_at__lt=silent), lost=True)
     cancel_revoked()
     if (gone := Worker.objects.filter(heartbeat_at__lt=silent)).exists():
         gone.delete()

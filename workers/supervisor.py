@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 TICK = 1.0
 SWEEP_EVERY = 30.0
-# After the database was away every heartbeat is old, so the workers get time to send a new one.
+# After an outage or a stall every heartbeat is old, so the workers get time to send a new one.
 GRACE = 10.0
 
 
@@ -48,7 +48,7 @@ class Supervisor:
         self._workers: list[Child] = []
         self._broker: Child | None = None
         self._runtimes: dict[str, str | None] = {}
-        self._next_tick = self._next_sweep = self._reap_from = 0.0
+        self._next_tick = self._next_sweep = self._reap_from = self._housed_at = 0.0
         self._draining = False
 
     def __enter__(self) -> Self:
@@ -102,6 +102,8 @@ class Supervisor:
             log.warning("Waiting for the database or the broker: %s", error)
             connection.close()
             self._reap_from = time.monotonic() + GRACE
+        except Exception:
+            log.exception("The reaper failed, and will try again")
         self._next_tick = time.monotonic() + TICK
 
     def run_forever(self) -> None:
@@ -139,11 +141,17 @@ class Supervisor:
     def _keep_house(self) -> None:
         if self.slots:
             self._announce()
+        # By the wall clock, since the other stands still while a laptop sleeps.
+        if self._housed_at and time.time() - self._housed_at > GRACE:
+            self._reap_from = time.monotonic() + GRACE
+        self._housed_at = time.time()
         if time.monotonic() >= self._reap_from:
             reaper.release_lost_work()
         reaper.send_waiting_work()
         if self.slots and time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + SWEEP_EVERY
             self._runtimes = machine.probe_runtimes()
+            self._announce()
             self._sweep()
 
     def _announce(self) -> None:
@@ -153,7 +161,6 @@ class Supervisor:
             Worker.objects.create(name=self.name, **facts)
 
     def _sweep(self) -> None:
-        self._next_sweep = time.monotonic() + SWEEP_EVERY
         for name in [name for name, problem in self._runtimes.items() if problem is None]:
             try:
                 machine.make_runtime(name).sweep()
@@ -169,4 +176,4 @@ class Supervisor:
         connection.close()
         Worker.objects.filter(name=self.name).delete()
         release_episodes(self._my_episodes(), lost=False)
-        release_jobs(Job.objects.filter(worker=self.name))
+        release_jobs(Job.objects.filter(worker=self.name), lost=False)

@@ -43,8 +43,8 @@ def _runtime() -> str:
 
 def _announce(runs: list[Run], supervisor: Supervisor) -> None:
     for run in runs:
-        while run.episodes.filter(status__in=[Status.QUEUED, Status.RUNNING]).exists():
+        while run.episodes.filter(status__in=[Status.QUEUED, Status.RUNNING], run__state="active").exists():
             supervisor.tick()
             time.sleep(0.25)
         run.refresh_from_db()
-        say(summarise(run))
+        say(f"{run.name} is paused. {run.pause_reason}" if run.pause_reason else summarise(run))

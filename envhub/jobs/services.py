@@ -64,11 +64,12 @@ def cancel_job(*, job: Job) -> None:
     active.update(state=State.CANCELLED, ended_at=now())
 
 
-def release_jobs(jobs: QuerySet[Job]) -> None:
+def release_jobs(jobs: QuerySet[Job], *, lost: bool) -> None:
     """Queue again the running jobs whose worker has gone, unless they keep taking workers with them."""
     running = jobs.filter(state=State.RUNNING)
-    error = f"Its worker was lost {MAX_TRIES} times. It may need more memory than the worker has."
-    running.filter(tries__gte=MAX_TRIES).update(state=State.FAILED, error=error, ended_at=now())
+    if lost:
+        error = f"It was started {MAX_TRIES} times and its worker was lost. It may need more memory."
+        running.filter(tries__gte=MAX_TRIES).update(state=State.FAILED, error=error, ended_at=now())
     running.update(state=State.QUEUED, sent_at=None)
 
 
