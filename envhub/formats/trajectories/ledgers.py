@@ -198,7 +198,7 @@ def _agree(one: Ledger, other: Ledger, kind: str) -> bool:
 
 
 def _score(task_id: str, ledgers: list[Ledger]) -> float | None:
-    """A task's own report comes before the run's summary, and that before what a prediction says of itself."""
+    """A task's own report comes before the run's summary, and that before a prediction's word."""
     ordered = sorted(ledgers, key=lambda ledger: ("details", "report", "predictions").index(ledger.kind))
     scores = (ledger.results[task_id].score for ledger in ordered if task_id in ledger.results)
     return next((score for score in scores if score is not None), None)
