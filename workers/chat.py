@@ -20,9 +20,14 @@ T = TypeVar("T")
 CALLS_BEFORE_GIVING_UP = 8
 LONGEST_CALL = 900.0
 LONGEST_WAIT = 120.0
+SECONDS_TO_CONNECT = 20.0
 HOPELESS = (401, 402, 403, 404, 405)
 PASSING = (408, 409, 425, 429)
-TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum context|prompt is too long", re.IGNORECASE)
+TOO_LONG = re.compile(
+    r"context[ _](length|window|size|limit)|maximum (context|prompt length)|(prompt|input) is too long"
+    r"|input token count .* exceeds",
+    re.IGNORECASE,
+)
 
 
 class ContextFull(ModelError):
@@ -112,6 +117,14 @@ def _wait(seconds: float, check: Callable[[], None]) -> None:
         time.sleep(min(left, 0.5))
 
 
+def first_choice(body: dict[str, Any]) -> dict[str, Any]:
+    """A router whose provider fails midway has already sent status 200, and says so only here."""
+    choice = body["choices"][0]
+    if choice.get("error") or choice.get("finish_reason") == "error":
+        raise ValueError("The completion ended in an error.")
+    return choice
+
+
 class Chat:
     """`check` is called while it waits, and may raise to stop it."""
 
@@ -146,19 +159,22 @@ class Chat:
     def _call(self, messages: Any, tools: list[Any], seconds_left: float) -> Reply:
         import openai
 
+        timeout = openai.Timeout(min(seconds_left, LONGEST_CALL), connect=SECONDS_TO_CONNECT)
         try:
             response = self._client.chat.completions.with_raw_response.create(
                 model=self.model,
                 messages=messages,
                 extra_body=self.sampling | ({"tools": tools} if tools else {}),
-                timeout=min(seconds_left, LONGEST_CALL),
+                timeout=timeout,
             )
         except openai.APIStatusError as error:
             raise refusal(
                 self.endpoint, error.status_code, error.response.text, error.response.headers
             ) from None
         except openai.APIConnectionError as error:
-            if isinstance(error, openai.APITimeoutError) and seconds_left <= LONGEST_CALL:
+            # A slow answer is the model's time. A service that cannot be reached is our failure.
+            # By name, because the client's releases differ in the HTTP library that they use.
+            if type(error.__cause__).__name__ == "ReadTimeout" and seconds_left <= LONGEST_CALL:
                 raise TimeoutError from None
             raise Passing(quoted(self.endpoint, str(error.__cause__ or error))) from None
         try:
@@ -169,7 +185,7 @@ class Chat:
             ) from None
 
     def _read(self, body: dict[str, Any]) -> Reply:
-        choice = body["choices"][0]
+        choice = first_choice(body)
         message = choice["message"]
         text = message.get("content") or ""
         if isinstance(text, list):

@@ -1,6 +1,7 @@
 from envhub.domain.endpoint import Endpoint
 from envhub.domain.step import Call, Step
 from envhub.formats.trajectories.calls import make_call
+from workers.chat import first_choice
 from workers.gateway.dialect import Dialect, Json, News, ToolResult, text_of
 
 TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
@@ -35,7 +36,8 @@ class ChatCompletions(Dialect):
 
     def assemble(self, events: list[Json]) -> Json | None:
         choices = [event["choices"][0] for event in events if event.get("choices")]
-        if any(event.get("error") for event in events) or not any(c.get("finish_reason") for c in choices):
+        ends = [choice["finish_reason"] for choice in choices if choice.get("finish_reason")]
+        if not ends or "error" in ends or any(event.get("error") for event in events):
             return None
         deltas = [choice.get("delta") or {} for choice in choices]
         message: Json = {name: "".join(text_of(delta.get(name)) for delta in deltas) for name in TEXTS}
@@ -44,7 +46,7 @@ class ChatCompletions(Dialect):
         return {"choices": [{"message": message}], "usage": usage}
 
     def step(self, response: Json, endpoint: Endpoint) -> Step:
-        message = response["choices"][0]["message"]
+        message = first_choice(response)["message"]
         step = Step(
             text=text_of(message.get("content") or message.get("refusal")),
             reasoning=text_of(message.get("reasoning_content") or message.get("reasoning")),

@@ -48,7 +48,8 @@ class Upstream:
             name: text for name, text in passed.items() if text and text.isascii() and text.isprintable()
         }
         url = f"{self.endpoint.base_url.rstrip('/')}/{dialect.path}"
-        timeout = min(self.session.seconds_left + 0.1, chat.LONGEST_CALL)
+        seconds = min(self.session.seconds_left + 0.1, chat.LONGEST_CALL)
+        timeout = httpx.Timeout(seconds, connect=chat.SECONDS_TO_CONNECT)
         try:
             with self._client.stream(
                 "POST", url, content=json.dumps(prepared), headers=headers, timeout=timeout
