@@ -11,7 +11,8 @@ from envhub.core.failures import explained
 from envhub.core.middleware import status_of
 from envhub.domain.errors import EnvhubError
 
-APPS = ["tasksets", "audits", "runs", "imports", "search", "reviews", "judges", "comparisons", "jobs"]
+# runs is last: its /runs/NAME takes whatever follows as part of the name.
+APPS = ["tasksets", "audits", "imports", "search", "reviews", "judges", "comparisons", "jobs", "runs"]
 
 api = NinjaAPI(title="envhub", version=__version__, urls_namespace="api", auth=BearerAuth())
 for app in APPS:

@@ -58,7 +58,7 @@ def drop_failing(request: HttpRequest, name: str) -> Status[Document]:
     return Status(202, describe_job(start_drop(version=find_version(name), user=user_of(request))))
 
 
-@router.post("/runs/{name}/regrade", response={202: Document})
+@router.post("/runs/{path:name}/regrade", response={202: Document})
 @require("reviewer")
 def regrade(request: HttpRequest, name: str, options: RegradeOptions | None = None) -> Status[Document]:
     """Grade the run again in isolation. `taskset` attaches an imported run first."""
@@ -66,7 +66,7 @@ def regrade(request: HttpRequest, name: str, options: RegradeOptions | None = No
     return Status(202, describe_job(start_regrade(run=run, taskset=taskset, user=user_of(request))))
 
 
-@router.get("/runs/{name}/regrade")
+@router.get("/runs/{path:name}/regrade")
 def get_regrade(request: HttpRequest, name: str) -> Document:
     """The latest regrade, and the episodes that it flipped."""
     if job := regrades_of(get_object_or_404(Run, name=name)).first():

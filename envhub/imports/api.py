@@ -56,7 +56,7 @@ def start_import(
     return Status(202, describe_job(import_uploads(file, wanted, user_of(request))))
 
 
-@router.post("/runs/{name}/declare")
+@router.post("/runs/{path:name}/declare")
 @require("reviewer")
 def declare(request: HttpRequest, name: str, declarations: Body[Declarations]) -> Document:
     """Fill in what an import's files left out. null means no limit."""
@@ -64,14 +64,14 @@ def declare(request: HttpRequest, name: str, declarations: Body[Declarations]) -
     return describe_run(declaring.declare(run=run, values=declarations.set, by=user_of(request).username))
 
 
-@router.post("/runs/{name}/attach")
+@router.post("/runs/{path:name}/attach")
 @require("reviewer")
 def attach(request: HttpRequest, name: str, attachment: Body[Attachment]) -> Document:
     run, version = get_object_or_404(Run, name=name), find_version(attachment.taskset)
     return describe_run(attaching.attach(run=run, version=version, covers=not attachment.partial))
 
 
-@router.post("/runs/{name}/export", response={202: Document})
+@router.post("/runs/{path:name}/export", response={202: Document})
 @require("viewer")
 def export(request: HttpRequest, name: str, options: Body[ExportOptions]) -> Status[Document]:
     """Starts a job. Once it is done, the file is at /api/exports/{job_id}."""

@@ -31,7 +31,7 @@ def list_detectors(request: HttpRequest) -> dict[str, str]:
     return detectors.versions()
 
 
-@router.post("/runs/{name}/rescan", response={202: Document})
+@router.post("/runs/{path:name}/rescan", response={202: Document})
 @require("reviewer")
 def rescan(request: HttpRequest, name: str) -> Status[Document]:
     """Start a job that runs the detectors again. Reviewers' decisions are kept."""
@@ -40,7 +40,7 @@ def rescan(request: HttpRequest, name: str) -> Status[Document]:
     )
 
 
-@router.post("/runs/{name}/judge", response={202: Document})
+@router.post("/runs/{path:name}/judge", response={202: Document})
 @require("reviewer")
 def judge(request: HttpRequest, name: str, wanted: Body[JudgeRequest]) -> Status[Document]:
     """Start a job in which a model judges the run's episodes, within a cost cap."""
@@ -48,7 +48,7 @@ def judge(request: HttpRequest, name: str, wanted: Body[JudgeRequest]) -> Status
     return Status(202, describe_job(job))
 
 
-@router.get("/runs/{name}/judgings")
+@router.get("/runs/{path:name}/judgings")
 def list_judgings(request: HttpRequest, name: str) -> Document:
     """The run's judgings, and how each judge did against settled verdicts."""
     run = get_object_or_404(Run, name=name)

@@ -30,13 +30,7 @@ def submit(request: HttpRequest, wanted: Body[RunRequest]) -> Status[Document]:
     return Status(201, describe_run(submit_run(wanted, user_of(request))))
 
 
-@router.get("/runs/{name}")
-def get_run(request: HttpRequest, name: str) -> Document:
-    run = get_object_or_404(Run, name=name)
-    return describe_run(run) | {"statuses": dict(run.episodes.values_list("status").annotate(Count("pk")))}
-
-
-@router.get("/runs/{name}/episodes")
+@router.get("/runs/{path:name}/episodes")
 def list_episodes(
     request: HttpRequest,
     name: str,
@@ -53,15 +47,22 @@ def list_steps(request: HttpRequest, episode_id: int) -> list[Document]:
     return msgspec.to_builtins(load_trajectory(get_object_or_404(Episode, pk=episode_id)).steps)
 
 
-@router.post("/runs/{name}/cancel")
+@router.post("/runs/{path:name}/cancel")
 @require("reviewer")
 def cancel(request: HttpRequest, name: str) -> Document:
     cancel_run(run=get_object_or_404(Run, name=name))
     return get_run(request, name)
 
 
-@router.post("/runs/{name}/resume")
+@router.post("/runs/{path:name}/resume")
 @require("reviewer")
 def resume(request: HttpRequest, name: str) -> Document:
     resume_run(run=get_object_or_404(Run, name=name))
     return get_run(request, name)
+
+
+# A name may hold slashes, so this comes after every longer route, those of other apps too.
+@router.get("/runs/{path:name}")
+def get_run(request: HttpRequest, name: str) -> Document:
+    run = get_object_or_404(Run, name=name)
+    return describe_run(run) | {"statuses": dict(run.episodes.values_list("status").annotate(Count("pk")))}

@@ -12,6 +12,7 @@ from django.db.models import Max
 from envhub.accounts.models import User
 from envhub.domain.catalog import HARNESSES, RUNTIMES
 from envhub.domain.errors import BadInput
+from envhub.domain.harness_settings import check_a2a, check_command
 from envhub.domain.setup import Setup, normalise
 from envhub.runs.dispatch import dispatch
 from envhub.runs.models import Endpoint, Episode, Run
@@ -43,11 +44,13 @@ def draft_run(request: RunRequest, user: User | None = None) -> Run:
     """A checked run, not yet saved and with no episodes."""
     _check(request, user)
     endpoint = _find_endpoint(request)
+    setup = _setup(request, endpoint)
+    _check_harness(request, setup)
     return Run(
         name=request.name.strip(),
         model=request.model.strip() or STAND_INS.get(request.harness, ""),
         sampling=request.sampling,
-        setup=_setup(request, endpoint),
+        setup=setup,
         version=find_version(request.taskset),
         harness=request.harness,
         endpoint=endpoint,
@@ -106,6 +109,17 @@ def _check(request: RunRequest, user: User | None) -> None:
         raise BadInput(f"sampling: {', '.join(sorted(reserved))} is set by the harness.")
     for name in ("script", "options", "sampling", "system_prompt", "tasks", "taskset", "endpoint"):
         _check_storable(name, getattr(request, name))
+
+
+def _check_harness(request: RunRequest, setup: Setup) -> None:
+    """A worker would only find this out once the run is stored, and no resume could mend it."""
+    if request.harness == "command":
+        check_command(request.options, request.system_prompt)
+    elif request.harness == "a2a":
+        check_a2a(
+            **{name: getattr(request, name) for name in ("options", "sampling", "system_prompt")},
+            **{name: setup[name] for name in ("max_tokens", "max_cost")},
+        )
 
 
 def _check_storable(name: str, value: Any) -> None:

@@ -62,6 +62,22 @@ def test_a_bad_request_is_explained_and_stores_nothing(toy, request_, cause):
     assert not Run.objects.exists()
 
 
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ({"harness": "command"}, "options: .*preset=mini-swe-agent"),
+        ({"harness": "command", "options": {"preset": "codex"}, "system_prompt": "x"}, "system_prompt: "),
+        ({"harness": "a2a", "max_tokens": 1000}, "max_tokens: "),
+        ({"harness": "a2a", "sampling": {"temperature": 0}}, "sampling: "),
+    ],
+)
+def test_what_a_harness_cannot_work_with_is_refused_before_the_run_is_stored(toy, request_, cause):
+    Endpoint.objects.create(name="service", base_url="http://127.0.0.1:1/v1")
+    with pytest.raises(BadInput, match=cause):
+        toy(model="m", **request_)
+    assert not Run.objects.exists()
+
+
 def test_a_name_is_used_once(toy):
     toy()
     with pytest.raises(BadInput, match="already a run named 'run'"):
@@ -94,6 +110,15 @@ def test_the_api_submits_lists_and_cancels(toy, api_as):
     assert [each["status"] for each in client.get("/api/runs/by api/episodes?offset=1").json()] == ["queued"]
     assert client.post("/api/runs/by api/cancel").json()["statuses"] == {"cancelled": 2}
     assert client.post("/api/runs/by api/resume").json()["statuses"] == {"queued": 2}
+
+
+def test_the_api_reaches_a_run_whose_name_has_a_slash(toy, api_as):
+    toy(name="lab/model")
+    client = api_as("reviewer")
+    assert client.get("/api/runs/lab/model").json()["name"] == "lab/model"
+    assert len(client.get("/api/runs/lab%2Fmodel/episodes").json()) == 1
+    assert client.get("/api/runs/lab/model/judgings").json()["judgings"] == []
+    assert client.post("/api/runs/lab/model/cancel").json()["statuses"] == {"cancelled": 1}
 
 
 def test_only_an_admin_runs_an_agent_outside_a_sandbox(toy, api_as):

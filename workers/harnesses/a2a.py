@@ -35,10 +35,6 @@ class A2A(Harness):
         super().__init__(agent)
         if agent.endpoint is None:
             raise BadInput("The a2a harness needs an endpoint, whose address is the agent's.")
-        if agent.options or agent.sampling or agent.system_prompt:
-            raise BadInput(
-                "The a2a harness takes no options, sampling or system prompt: its agent has its own."
-            )
         self.endpoint = agent.endpoint
 
     @cached_property
@@ -50,10 +46,6 @@ class A2A(Harness):
         return {"harness": f"a2a/{card.name}", "harness_version": card.version, "prompt": prompt}
 
     def play(self, session: Session) -> None:
-        if session.budget.max_tokens or session.budget.max_cost:
-            raise BadInput(
-                "An A2A agent calls its model itself, so max_tokens and max_cost cannot be enforced."
-            )
         key, over = f"ep_{secrets.token_hex(20)}", threading.Event()
         with hosting(self.agent) as site, Inbox(self.agent.broker_url, digest_of(key.encode())) as inbox:
             url = f"{site}/env/{key}/mcp"

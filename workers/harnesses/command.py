@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from envhub.domain.errors import BadInput, SandboxError
+from envhub.domain.harness_settings import check_command
 from envhub.domain.setup import Setup
 from envhub.domain.step import Message
 from envhub.domain.value import content_hash
@@ -36,8 +37,7 @@ class Command(Harness):
         super().__init__(agent)
         if agent.endpoint is None or not agent.model:
             raise BadInput("The command harness needs an endpoint and a model.")
-        if agent.system_prompt:
-            raise BadInput("The command harness takes no system prompt: its agent brings its own.")
+        check_command(agent.options, agent.system_prompt)
         self.endpoint, self.preset = agent.endpoint, _choose(agent.options)
         self._mounts: dict[str, Mount] = {}
 
@@ -112,17 +112,10 @@ class Command(Harness):
         return "exec " + shlex.join([python, f"{link.inside}/launcher.py", link.inside])
 
 
-def _choose(options: dict[str, object]) -> Preset:
-    name, command = options.get("preset"), options.get("command")
-    if set(options) == {"preset"} and isinstance(name, str) and name in PRESETS:
-        return PRESETS[name]
-    if set(options) == {"command"} and isinstance(command, str) and command.strip():
-        return Preset("command", Command.version, command)
-    given = ", ".join(f"{key}={value}" for key, value in options.items())[:200] or "none"
-    raise BadInput(
-        f"The command harness takes one option: preset={'|'.join(PRESETS)}, or command=COMMAND. "
-        f"Given: {given}."
-    )
+def _choose(options: dict[str, str]) -> Preset:
+    if "preset" in options:
+        return PRESETS[options["preset"]]
+    return Preset("command", Command.version, options["command"])
 
 
 def _last_words(result: Result) -> str:

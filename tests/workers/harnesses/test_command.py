@@ -6,12 +6,14 @@ import pytest
 
 from envhub.domain.endpoint import Endpoint
 from envhub.domain.errors import BadInput
+from envhub.domain.harness_settings import PRESET_NAMES
 from tests.support.dialects import ScriptedService, Turn, in_order
 from tests.support.playing import KEY, endpoint_of, session_for
 from tests.support.recipes import FIX
 from workers.grading import grade_work
 from workers.harnesses.base import Agent
 from workers.harnesses.command import Command
+from workers.harnesses.programs import presets
 
 # The network interfaces, and wherever a key could have been passed in.
 LOOK_AROUND = "echo interfaces $(tail -n +3 /proc/net/dev | cut -d: -f1); env; cat /envhub/link/launch.json"
@@ -75,3 +77,7 @@ def test_bad_options_are_refused_with_the_choices(options):
 def test_different_commands_are_different_setups():
     one, other = (Command(Agent("scripted", ENDPOINT, options={"command": name})).setup() for name in "ab")
     assert one != other
+
+
+def test_the_site_knows_every_preset_by_name():
+    assert tuple(presets.PRESETS) == PRESET_NAMES
