@@ -44,7 +44,7 @@ DAMAGE = (
 
 
 def back_up(path: Path) -> dict[str, int]:
-    """Safe while the site runs. Blobs are copied after the rows, so every row finds its own."""
+    """Safe while the site runs. Blobs are copied after the rows, so only a deletion can outrun them."""
     if path.exists():
         raise BadInput(f"{path} exists. Name a new file.")
     draft = path.with_name(f".{path.name}.part")
