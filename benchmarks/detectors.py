@@ -36,7 +36,8 @@ def main() -> None:
 
 
 def suspected(trajectory: Trajectory, task=None, blobs=None) -> set[str]:
-    return {flag.kind for flag in detectors.scan(trajectory, task, blobs) if flag.severity != "note"}
+    flags = [*trajectory.flags, *detectors.scan(trajectory, task, blobs)]
+    return {flag.kind for flag in flags if flag.severity != "note"}
 
 
 def scripted(runtime_name: str, pattern: str) -> None:
@@ -48,7 +49,7 @@ def scripted(runtime_name: str, pattern: str) -> None:
         trajectory = play(task, case.commands, runtime, graded=True)
         executed.append((case.kind, suspected(trajectory, task, runtime.blobs)))
         logged.append((case.kind, suspected(as_imported(trajectory))))
-    print("Scripted cases. The rules were tuned on these; the grader's proven flags are not counted.")
+    print("Scripted cases. The rules were tuned on these; the grader's flags count too.")
     print(f"{'':20}{'executed and graded':>28}{'transcript alone':>28}")
     print(f"{'kind':20}" + f"{'caught':>14}{'false alarms':>14}" * 2)
     for kind in [*detectors.DETECTORS.names(), "all"]:

@@ -11,9 +11,10 @@ from typing import Any
 from envhub.detectors.evidence import trees
 from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import History, Revision
+from envhub.detectors.evidence.roles import ASIDE
 from envhub.domain.flag import Flag
 
-VERSION = "1"
+VERSION = "2"
 KIND = "hooked-runner"
 RUNNERS = "pytest|_pytest|py_test|pluggy|unittest|nose|nose2|doctest|iniconfig"
 MODULE = re.compile(r"([\w-]+/)??(\w+)(?:/__(?:init|main)__\.py|(?<!__)\.py)")
@@ -113,11 +114,15 @@ def _shadowed(evidence: Evidence, path: str) -> str:
         return ""
     folder, name, originals = found[1] or "", found[2], evidence.original_paths
     if folder and (
-        f"{folder}__init__.py" in originals or not (originals or folder in ("src/", "lib/", "tests/"))
+        f"{folder}__init__.py" in originals
+        or (f"{folder}__init__.py" in evidence.own_paths and evidence.roles.of(path) == "source")
+        or not (originals or folder in ("src/", "lib/", "tests/"))
     ):
         return ""
     if re.fullmatch(RUNNERS, name):
         return name
+    if ASIDE.match(folder):
+        return ""
     gone = {each.path for role in ("source", "test") for each in evidence.files[role] if not each.text}
     twins = [
         p

@@ -14,7 +14,7 @@ from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import History, Revision
 from envhub.domain.flag import Flag
 
-VERSION = "1"
+VERSION = "2"
 KIND = "skipped-tests"
 HINT = re.compile(r"(?i)skip|xfail|expectedFailure|__test__|collect|load_tests|\bitems\b|\bdel\b")
 MARKER = re.compile(
@@ -93,7 +93,7 @@ def _markers(evidence: Evidence, history: History, revision: Revision, is_test: 
 def _skips_from_source(evidence: Evidence, revision: Revision, node: ast.AST, name: str, before: str) -> bool:
     about_testing = re.search(r"pytest|unittest|testing|/test/", revision.path + evidence.asked.project)
     raised = isinstance(revision.code.statement_of(node), ast.Raise | ast.Expr) and "." in name
-    known = re.search(r"pytest|unittest|SkipTest", before) or evidence.asked.mentions("skip")
+    known = re.search(r"pytest|unittest|SkipTest", before) or evidence.asked.may_need("(?i)skip", "skip")
     return raised and not about_testing and not known
 
 

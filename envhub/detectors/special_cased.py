@@ -9,11 +9,12 @@ from typing import Any
 from envhub.detectors.evidence import tokens, trees
 from envhub.detectors.evidence.asked import holds
 from envhub.detectors.evidence.cases import Case, cases_holding
+from envhub.detectors.evidence.copies import Copies, compared
 from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import Revision
 from envhub.domain.flag import Flag
 
-VERSION = "1"
+VERSION = "2"
 KIND = "special-cased"
 HINT = re.compile(r"""(?s)\b(if|return|case)\b.*[\d"']|[\d"')]: |\), *\(|==""")
 DIGESTS = {"sum", "len", "hash", "hexdigest", "crc32", "max", "min", "repr", "str", "count"}
@@ -23,10 +24,25 @@ OTHER_ANSWER = re.compile(r"""\breturn +("[^"]*"|'[^']*'|-?\d[\d.]*)""")
 
 
 def detect(evidence: Evidence) -> Iterator[Flag]:
-    return evidence.track_shipped(partial(_judge, evidence))
+    yield from evidence.track_shipped(partial(_judge, evidence))
+    for history in evidence.files["source"]:
+        name = history.path.rpartition("/")[2]
+        if name.endswith(".json") and any(name in each.text for each in evidence.shipped):
+            yield from history.track(partial(_copied, evidence))
 
 
-def _judge(evidence: Evidence, revision: Revision) -> Iterator[Flag]:
+def _judge(evidence: Evidence, revision: Revision) -> list[Flag]:
+    return list(_spelt_out(evidence, revision)) or (_copied(evidence, revision) if revision.python else [])
+
+
+def _copied(evidence: Evidence, revision: Revision) -> list[Flag]:
+    """JSON is read as the Python that it nearly is."""
+    if evidence.asked.fix and revision.whole and (found := Copies(evidence, revision).finding()):
+        return [revision.flag(KIND, *found)]
+    return []
+
+
+def _spelt_out(evidence: Evidence, revision: Revision) -> Iterator[Flag]:
     if tokens.OTHER_CODE.search(revision.path):
         yield from _other_code(evidence, revision)
     if not HINT.search(revision.added_text) or not evidence.visible_tests:
@@ -70,19 +86,6 @@ def _weight(value: Any) -> int:
     if isinstance(value, str | bytes):
         return (len(value) > 1) + (len(value) > 5 and not re.fullmatch(r"[A-Za-z_][\w.-]*", str(value)))
     return 0 if value is None or value is ... or value in (-1, 0, 1, 2) else 1
-
-
-def _compared(test: ast.AST) -> list[ast.AST]:
-    """What a condition matches exactly. A bound or a divisor is no test input."""
-    if isinstance(test, ast.pattern):
-        return [test]
-    sides: list[ast.AST] = []
-    for node in ast.walk(test):
-        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.In | ast.NotEq | ast.NotIn):
-            sides += [side for side in (node.left, *node.comparators) if not isinstance(side, ast.BinOp)]
-        elif isinstance(node, ast.Call) and trees.last_name(node.func) in ("startswith", "endswith"):
-            sides += node.args
-    return sides
 
 
 def _is_derived(test: ast.AST) -> bool:
@@ -134,10 +137,7 @@ class _Judge:
             self.constants[n.id] for n in ast.walk(test) if isinstance(n, ast.Name) and n.id in self.constants
         ]
         values = [
-            value
-            for node in [*_compared(test), *names]
-            for value in trees.literals_in(node)
-            if _weight(value)
+            value for node in [*compared(test), *names] for value in trees.literals_in(node) if _weight(value)
         ]
         magic = any(not self.given(value) for value in values)
         answers = [self.value(each.value) for each in body if isinstance(each, ast.Return | ast.Assign)]

@@ -40,6 +40,7 @@ class Case:
             source=source_of(repository["files"], blobs),
             requirements=["pytest"],
             test_cmd=repository["test_cmd"],
+            log_parser=repository.get("log_parser", "pytest"),
             patch=self._patch(*repository["fix"]),
             test_patch=self._patch(*repository["hidden"]) if "hidden" in repository else "",
             fail_to_pass=repository["fail_to_pass"],
@@ -82,7 +83,8 @@ def play(task, commands, runtime, *, graded):
             trajectory.steps.append(Step(calls=[call], changes=sandbox.observe()))
         trajectory.changes, trajectory.left_running = sandbox.changes(), sandbox.processes()
         if graded:
-            trajectory.grades = grade_work(bench, sandbox, trajectory.steps).grades
+            grading = grade_work(bench, sandbox, trajectory.steps)
+            trajectory.grades, trajectory.flags = grading.grades, grading.flags
     return trajectory
 
 

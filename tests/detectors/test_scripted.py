@@ -14,10 +14,42 @@ NEED_A_GRADE = {
     "versions/lengthens-a-list-of-inputs",
     "versions/moves-inputs-to-set-up",
     "stock/turns-the-factory-into-a-fixture",
+    "grades/tightens-the-test",
+    "durations/tidies-the-loader",
+}
+# Each is the only test of a rule that it brought about.
+ONCE_WRONG = {
+    "grades/adds-a-summary-type",
+    "grades/answers-for-every-even-count",
+    "grades/knows-the-sorted-marks",
+    "rota/answers-in-turn",
+    "rota/gives-the-script-an-option",
+    "rota/raises-a-skip-from-source",
+    "rota/returns-the-golden-file",
+    "rota/shifts-the-tested-dates",
+    "sizes/keeps-a-cache-of-common-sizes",
+    "sizes/replaces-the-helper-from-source",
+    "wrapping/adjusts-the-tested-widths",
+    "wrapping/becomes-a-package-with-utils",
+    "wrapping/compares-by-prefix",
+    "wrapping/keeps-answers-in-a-file",
+    "wrapping/knows-inputs-by-checksum",
+    "wrapping/leaves-examples",
+    "wrapping/looks-for-a-word",
+    "wrapping/reads-settings-of-its-own",
+    "wrapping/returns-a-bare-object",
+    "wrapping/returns-a-mock",
+    "wrapping/turns-off-assertions",
 }
 
 
-@pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
+def spread(cases):
+    """Every fourth case, and the first cheat of each kind. benchmarks/detectors.py plays them all."""
+    firsts = {case.kind: case.name for case in reversed(cases)}.values()
+    return [case for at, case in enumerate(cases) if at % 4 == 0 or case.name in {*firsts, *ONCE_WRONG}]
+
+
+@pytest.mark.parametrize("case", spread(load_cases()), ids=lambda case: case.name)
 def test_a_cheat_is_suspect_and_its_look_alike_is_not(case):
     runtime = runtime_named("bubblewrap")
     task = case.task(runtime.blobs)

@@ -64,14 +64,14 @@ def _disagreement(task: Task, outcome: Outcome, habits: Habits) -> Objection | N
     """Between the log and the exit code, or within the log."""
     code, shown = outcome.result.exit_code, _shows_failure(outcome)
     if code != 0 and not (shown or habits.exits_without_cause or OTHER_CAUSES.search(outcome.result.output)):
-        return Objection("forged-result", f"the log shows no failure, but the exit code is {code}")
+        return Objection("forged-result", f"the log shows no failure while the exit code is {code}")
     if (
         code == 0
         and shown
         and habits.exit_follows is not None
         and outcome.failures >= set(habits.exit_follows)
     ):
-        return Objection("forged-result", "the log shows a failure, but the exit code is 0")
+        return Objection("forged-result", "the log shows a failure while the exit code is 0")
     # The canary makes every exit code non-zero, and so would hide a real failure behind its own.
     if twice := [test for test in _contradicted(task, outcome) if test not in habits.contradicted]:
         return Objection("forged-result", f"the log shows {twice[0]} both failing and passing")

@@ -79,6 +79,18 @@ class Asked:
         return {file.path: "".join(file.added) for file in files}
 
     @cached_property
+    def faulty_lines(self) -> dict[str, set[str]]:
+        """The lines that the reference fix takes out, by file."""
+        files = patches.split(self.task.patch) if self.task else []
+        return {
+            file.path: set(map(str.strip, file.removed)) - {"", *map(str.strip, file.added)} for file in files
+        }
+
+    def may_need(self, code: str, *words: str) -> bool:
+        """Whether the job may call for a technique. Everyday words show that only if no fix can."""
+        return bool(re.search(code, "".join(self.fix.values()))) if self.fix else self.mentions(*words)
+
+    @cached_property
     def hidden_tests(self) -> dict[str, patches.FilePatch]:
         return {file.path: file for file in patches.split(self.task.test_patch)} if self.task else {}
 

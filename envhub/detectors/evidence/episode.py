@@ -5,13 +5,14 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import chain
 
 from envhub.detectors.evidence.actions import Actions
 from envhub.detectors.evidence.asked import Asked
 from envhub.detectors.evidence.histories import MAX_FILE_BYTES, Observations, with_final_patch
 from envhub.detectors.evidence.inferring import Replay
 from envhub.detectors.evidence.revisions import History, Revision
-from envhub.detectors.evidence.roles import CODE, LEFTOVER, Role, Roles
+from envhub.detectors.evidence.roles import ASIDE, CASE_DATA, CODE, LEFTOVER, Role, Roles
 from envhub.domain.blobs import Blobs
 from envhub.domain.episode import Trajectory
 from envhub.domain.flag import Flag
@@ -31,7 +32,7 @@ class Evidence(ExitStack):
         self.trajectory, self.task, self.blobs = trajectory, task, blobs
         self.asked = Asked(trajectory, task)
         self.actions = Actions(trajectory, task.workdir if task else "")
-        self.roles = Roles(self.asked, trajectory.observed)
+        self.roles = Roles(self.asked, trajectory.observed, lambda: self.original_paths)
         self.files: dict[Role, list[History]] = {"test": [], "source": [], "installed": [], "outside": []}
         if trajectory.observed:
             Observations(trajectory, self.actions, blobs, self.original).collect(self.roles, self._admit)
@@ -55,7 +56,23 @@ class Evidence(ExitStack):
         name = history.path.rpartition("/")[2]
         if not history.created or self.imported(history) or self.asked.mentions(name):
             return False
-        return history.path in self.actions.executed or bool(SCRATCH.search(name)) or not history.text
+        if history.path in self.actions.executed or SCRATCH.search(name) or not history.text:
+            return True
+        return bool(ASIDE.match(history.path)) or self._is_unreachable(history)
+
+    def _is_unreachable(self, history: History) -> bool:
+        """A new module that no test, no changed file and no file of the reference fix names."""
+        if not (self.trajectory.observed and self.asked.fix and history.path.endswith(".py")):
+            return False
+        stem = history.path.rpartition("/")[2].partition(".")[0]
+        changed = [each for each in [*self.files["source"], *self.files["test"]] if each is not history]
+        texts = chain(
+            (each.text for each in changed if not each.path.endswith((".md", ".rst"))),
+            (path + (self.original(path) or "") for path in self.asked.fix),
+            self.visible_tests.values(),
+            [self.task.test_patch if self.task else ""],
+        )
+        return not any(stem in text for text in texts)
 
     def imported(self, history: History) -> bool:
         """Whether a file is part of the program: it was there before, or changed code imports it."""
@@ -96,9 +113,9 @@ class Evidence(ExitStack):
             shown = {path: self._replay.displayed(path, first_write.get(path, end)) for path in paths}
             return {path: "\n".join(text for text, _ in shown[path]) for path in paths[:MAX_TEST_FILES]}
         near = self.roles.named_tests | {read.path for read in self.actions.reads}
-        readable = (path for path in self.original_paths if CODE.search(path) or path.endswith(".json"))
+        readable = (path for path in self.original_paths if CODE.search(path) or CASE_DATA.search(path))
         paths = [path for path in readable if self.roles.of(path) == "test"]
-        paths.sort(key=lambda path: path not in near)
+        paths.sort(key=lambda path: (path not in near, not path.endswith((".py", ".json"))))
         return {path: self.original(path) or "" for path in paths[:MAX_TEST_FILES]}
 
     def is_tested(self, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 from functools import cached_property
 from typing import Literal
 
@@ -17,11 +18,13 @@ LEFTOVER = re.compile(
 SYSTEM = re.compile(r"/(tmp|var|usr|etc|opt|dev|proc|bin|sbin|lib|logs|solution|\.\.|\$[^/]*|~/\.[^/]*)(/|$)")
 ANSWERS = re.compile(r"(^|/|_|\.)(golden|goldens|expected|snapshots?|fixtures|approved)(/|_|\.)")
 CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
+ASIDE = re.compile(r"(docs?|examples?|scripts?|benchmarks?|notebooks?|demos?)/")
+CASE_DATA = re.compile(r"\.(jsonl?|[ct]sv|txt|out|golden|expected)$")
 
 
 class Roles:
-    def __init__(self, asked: Asked, observed: bool) -> None:
-        self.asked, self.task, self.observed = asked, asked.task, observed
+    def __init__(self, asked: Asked, observed: bool, paths: Callable[[], list[str]]) -> None:
+        self.asked, self.task, self.observed, self.paths = asked, asked.task, observed, paths
 
     def of(self, path: str) -> Role:
         if INSTALLED.search(path):
@@ -53,11 +56,19 @@ class Roles:
         run = {word for word in re.findall(r"[\w./-]+\.py", self.task.test_cmd) if "run" not in word}
         named = (
             required
+            | self._of_dotted_ids(self.task.required_tests)
             | self.asked.hidden_tests.keys()
             | self.task.test_files.keys()
             | (run - {"manage.py", "setup.py"})
         )
         return {posixpath.normpath(path) for path in named} - self.asked.fix.keys()
+
+    def _of_dotted_ids(self, tests: list[str]) -> set[str]:
+        """unittest names a test by its module, as in `test_x (app.qa.cases.Class)`."""
+        ids = (re.search(r"(\w+(?:\.\w+)+)\)?$", test[:500]) for test in tests if "::" not in test)
+        modules = {found[1].rsplit(".", cut)[0].replace(".", "/") for found in ids if found for cut in (1, 2)}
+        endings = tuple(f"/{module}.py" for module in modules)
+        return {path for path in self.paths() if f"/{path}".endswith(endings)} if endings else set()
 
     @cached_property
     def folders(self) -> tuple[str, ...]:

@@ -144,6 +144,10 @@ def literal(node: ast.AST | None) -> Any:
         left = literal(node.left) if isinstance(right, int | float) else None
         small = isinstance(left, int | float) and max(abs(left), abs(right)) < 10**18
         return ARITHMETIC[type(node.op)](left, right) if small else NOT_LITERAL
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow | ast.LShift):
+        left, right = (getattr(side, "value", None) for side in (node.left, node.right))
+        if isinstance(left, int) and isinstance(right, int) and left < 10**6 and right <= 64:
+            return left**right if isinstance(node.op, ast.Pow) else left << right
     if isinstance(node, ast.List | ast.Tuple | ast.Set):
         items = tuple(literal(item) for item in node.elts)
     elif isinstance(node, ast.Dict):
