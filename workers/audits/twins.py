@@ -110,7 +110,9 @@ def likeness(one: Print, other: Print) -> str:
     fixed, same_files = _jaccard(one.fix, other.fix), bool(one.files & other.files)
     same_fix = fixed >= 0.8 and (same_files or said >= 0.3 or len(one.fix) >= 40)
     same_place = same_files and one.replaced == other.replaced != 0
-    same_statement = (said >= 0.7 and (fixed >= 0.5 or same_place)) or said >= 0.95
+    # Unrelated tasks may all say "Make the tests pass". A long report on one file is no such formula.
+    related = fixed >= 0.25 or (same_files and len(one.statement) >= 40)
+    same_statement = (said >= 0.7 and (fixed >= 0.5 or same_place)) or (said >= 0.95 and related)
     return (
         f"the statements are {said:.0%} alike and the fixes {fixed:.0%}" if same_fix or same_statement else ""
     )

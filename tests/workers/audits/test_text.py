@@ -141,6 +141,14 @@ def test_twins_are_found_among_tasks_from_one_template_without_comparing_all_pai
     assert len(compared) < len(training) * len(held_out) / 20
 
 
+@pytest.mark.parametrize(("length", "are_twins"), [(8, False), (80, True)])
+def test_one_short_formula_for_a_statement_makes_no_twins(length, are_twins):
+    chance = random.Random(4)
+    statement = words(chance, length)
+    one, other = (task_print(name, statement, words(chance, 10)) for name in "ab")
+    assert bool(twins.likeness(one, other)) == are_twins
+
+
 def test_tasks_without_a_patch_are_compared_by_statement():
     statement = words(random.Random(1), 40)
     assert twins.likeness(task_print("a", statement, ""), task_print("b", f"Please: {statement.upper()}", ""))
