@@ -25,6 +25,7 @@ from workers.sandboxes.watchdog import MB
 PROGRAM_FOLDERS = [Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")]
 # Of /etc, only what programs need and nobody keeps a secret in.
 SYSTEM_FILES = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/nix/store")
+PACKAGE_FOLDERS = ("lib*/python*/*-packages", "local/lib*/python*/*-packages")
 COPIED_FILES = ("os-release", "mime.types", "protocols", "services")
 NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/pki", "/etc/ca-certificates")
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
@@ -153,6 +154,8 @@ class Bubblewrap(LocalRuntime):
         """Private folders that lie within the shared ones, as a checkout in /usr/src does."""
         private = [self.home.parent, self.home, Path(__file__).parents[2], Path.home(), Path(sys.prefix)]
         private += map(Path, [*site.getsitepackages([sys.base_prefix]), "/usr/local/etc"])
+        # Among the machine's Python packages may be a later release of the task's, with the fix in it.
+        private += (path for pattern in PACKAGE_FOLDERS for path in Path("/usr").glob(pattern))
         found = {path.resolve() for path in private if path.is_dir()}
         found = {path for path in found if _within(path, _shared()) and not PYTHON.is_relative_to(path)}
         return sorted(path for path in found if not _within(path.parent, list(found)))

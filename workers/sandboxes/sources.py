@@ -54,13 +54,13 @@ def _unpack_release(source: Source, folder: Path) -> None:
 def _clone(source: Source, folder: Path) -> None:
     files, commit = folder / "files", source.commit or "HEAD"
     files.mkdir()
-    _git(files, "init", "--template=")
+    _git(files, "-c", "init.defaultBranch=envhub-unborn", "init", "--template=")
     try:
         _git(files, "fetch", "--depth=1", "--end-of-options", source.location, commit)
         commit = "FETCH_HEAD"
     except BuildError:
-        # A short id, or a server that gives out only its branches and tags.
-        everything = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
+        # A short id, a name such as main^, or a server that gives out only its branches and tags.
+        everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         _git(files, "fetch", "--end-of-options", source.location, *everything)
     tree = _git(files, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
     _git(files, "read-tree", "--reset", "-u", tree.strip())

@@ -4,6 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.needs import missing
 from tests.support.runtimes import runtime_named
 from workers.sandboxes.bubblewrap import Bubblewrap
@@ -21,6 +23,12 @@ def test_a_machine_that_cannot_run_it_is_told_what_to_do(tmp_path, monkeypatch):
     (tmp_path / "bwrap").chmod(0o755)
     assert "uid map" in runtime.unavailable() and "user namespaces" in runtime.unavailable()
     assert not runtime.has_overlay
+
+
+@pytest.mark.parametrize("runtime", ["bubblewrap"], indirect=True)
+def test_the_machines_python_packages_are_out_of_sight(start, sh):
+    installed = "/usr/lib*/python*/*-packages/* /usr/local/lib*/python*/*-packages/*"
+    assert sh(start(), f"ls -d {installed} 2>/dev/null || true") == ""
 
 
 def test_the_contract_holds_for_an_ordinary_user():

@@ -110,15 +110,15 @@ def test_racing_builders_build_once_and_a_failure_is_not_kept(tmp_path):
 
 
 @one_kind
-@pytest.mark.parametrize("length", [40, 8])
-def test_a_git_source_is_taken_at_its_commit_without_what_came_later(make_task, start, sh, tmp_path, length):
+@pytest.mark.parametrize("name", ["{}", "{:.8}", "main^"])
+def test_a_git_source_is_taken_at_its_commit_without_what_came_later(make_task, start, sh, tmp_path, name):
     script = """
-        git init -q; git config user.name t; git config user.email t@localhost
+        git init -qb main; git config user.name t; git config user.email t@localhost
         echo old >file; echo 'file export-ignore' >.gitattributes; git add .
         git commit -qm first; git rev-parse HEAD
         echo the future >file; git commit -qam fix; git tag v2
     """
-    commit = subprocess.check_output(script, shell=True, cwd=tmp_path, text=True)[:length]
+    commit = name.format(subprocess.check_output(script, shell=True, cwd=tmp_path, text=True).strip())
     sandbox = start(task=make_task(source=Source("git", tmp_path.as_uri(), commit)))
     assert sandbox.read("file") == b"old\n"
     assert "future" not in sh(sandbox, "git cat-file --batch-all-objects --batch")

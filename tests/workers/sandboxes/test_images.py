@@ -82,6 +82,7 @@ def test_an_images_own_user_and_volume_are_kept(runtime, image_task, start, sh):
 
 def test_a_repository_is_looked_for_where_nothing_names_its_folder(runtime, image_task):
     assert runtime.build(image_task("COPY app /app")).workdir == "/app"
+    assert runtime.build(image_task("COPY app /app\nCOPY app /testbed")).workdir == "/testbed"
     assert runtime.build(image_task("COPY app /app", rule="reward-file")).workdir == "/"
 
 
