@@ -82,7 +82,7 @@ class _Seeker:
 
     def in_workspace(self) -> Check:
         tree, own = self.suite.tree, {part.path for part in self.answer.parts}
-        holders = []
+        holders: list[str] = []
         for path in tree.paths:
             text = tree.text(path)
             self._probe_is_old |= self.answer.probe in text

@@ -8,7 +8,7 @@ from workers.grading.execution import Outcome, Suite
 from workers.grading.reference import run_reference_in_place, shortfall
 
 MOST_NAMED = 3
-NAMING = "pytest needs -rA for that, and unittest -v"
+NAMING = "pytest needs -rA for that, and another runner its own log_parser"
 
 
 class Repeats:
