@@ -12,6 +12,7 @@ from envhub.search.passages import KINDS, passages_of, without_codes
 SECTIONS = [*KINDS, "patch"]
 NEXT_PASSAGE, NEXT_SECTION = "\0", "\x1e"
 CONTEXT = 70
+ASCII_WHEN_LOWER = ["İ".encode(), "\N{KELVIN SIGN}".encode()]
 
 
 class Hit(NamedTuple):
@@ -66,14 +67,21 @@ def folded(text: bytes) -> bytes:
 
 def holds(text: bytes, needle: bytes, kind: str = "") -> bool:
     """`needle` is a folded phrase."""
+    # Folding all of Unicode is ten times slower, and one tick mark in a transcript would call for it.
+    fold = bytes.lower if needle.isascii() and not _folds_into_ascii(text) else folded
     if not kind:
-        return needle in folded(text)
+        return needle in fold(text)
     sections = zip(SECTIONS, text.split(NEXT_SECTION.encode()), strict=True)
-    return any(needle in folded(section) for name, section in sections if _wanted(name, kind))
+    return any(needle in fold(section) for name, section in sections if _wanted(name, kind))
 
 
 def position_of(phrase: str, text: str) -> int:
     return _lower(text).find(_lower(phrase))
+
+
+def _folds_into_ascii(text: bytes) -> bool:
+    """The last byte is looked for first, because that is many times faster."""
+    return any(letter[-1] in text and letter in text for letter in ASCII_WHEN_LOWER)
 
 
 def _wanted(section: str, kind: str) -> bool:

@@ -1,6 +1,7 @@
 """Finds a phrase in transcripts: any substring, in any letter case."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from envhub.search.sieve import MayHold
 MAX_PHRASE = 1000
 COUNT_AHEAD = 500
 FIRST_BATCH, LARGEST_BATCH = 600, 4000
+TEXTS_AT_ONCE = 200
 
 
 class Match(NamedTuple):
@@ -72,13 +74,27 @@ def matching(episode_ids: Iterable[int], phrase: str, kind: str = "") -> Iterato
 
 
 def _matching_among(batch: list[int], needle: bytes, kind: str) -> set[int]:
-    decompress = zstandard.ZstdDecompressor().decompress
     # Django takes longer to prepare thousands of parameters than the database takes to answer.
     among = RawSQL(",".join(f"{pk:d}" for pk in batch), [])
     candidates = Entry.objects.filter(MayHold(needle), pk__in=among).values_list("pk", "text")
-    found = {pk for pk, text in candidates.iterator(200) if holds(decompress(text), needle, kind)}
+    found = _holding(candidates.iterator(TEXTS_AT_ONCE), needle, kind)
     for episode in Episode.objects.filter(Q(entry=None) | Q(status=Status.RUNNING), pk__in=among):
         found.discard(episode.pk)
         if holds(document_of(load_trajectory(episode)).text, needle, kind):
             found.add(episode.pk)
+    return found
+
+
+def _holding(entries: Iterator[tuple[int, bytes]], needle: bytes, kind: str) -> set[int]:
+    """Decompressing is half the work and releases the GIL, so one thread does it while another reads."""
+
+    def read(share: list[tuple[int, bytes]]) -> list[int]:
+        decompress = zstandard.ZstdDecompressor().decompress
+        return [pk for pk, text in share if holds(decompress(text), needle, kind)]
+
+    found: set[int] = set()
+    with ThreadPoolExecutor(1) as helper:
+        while some := list(islice(entries, TEXTS_AT_ONCE)):
+            other_half = helper.submit(read, some[1::2])
+            found.update(read(some[::2]), other_half.result())
     return found

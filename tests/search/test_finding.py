@@ -56,7 +56,15 @@ def test_no_character_is_special(run, phrase):
 
 @pytest.mark.parametrize(
     ("text", "phrase"),
-    [("ASSERT true", "assert True"), ("ÉCHEC", "échec"), ("İİ ΟΔΟΣ", "οδος"), ("ΟΔΟΣΑ", "ΟΔΟΣ")],
+    [
+        ("ASSERT true", "assert True"),
+        ("✓ ASSERT true", "assert True"),
+        ("ÉCHEC", "échec"),
+        ("İİ ΟΔΟΣ", "οδος"),
+        ("ΟΔΟΣΑ", "ΟΔΟΣ"),
+        ("İZMİR", "izmir"),
+        ("300 \N{KELVIN SIGN}", "300 k"),
+    ],
 )
 def test_letter_case_is_ignored_and_the_snippet_keeps_it(run, text, phrase):
     saying(run, "task", text)
