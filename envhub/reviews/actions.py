@@ -15,6 +15,7 @@ from django.views.decorators.http import require_POST
 from envhub.accounts.access import require, user_of
 from envhub.comparisons.rates import rates_of
 from envhub.domain.errors import BadInput
+from envhub.domain.flag import RANKS
 from envhub.reviews import queue, services
 from envhub.reviews.broken import confirm_broken
 from envhub.reviews.models import Lease
@@ -126,7 +127,7 @@ def next_url(request: HttpRequest, run: Run | None) -> str:
         messages.success(request, "Nothing is left in the queue for you.")
         return reverse("reviews:run", args=[run.pk]) if run else reverse("reviews:queue")
     flags = [flag for flag in visible_flags(user_of(request), episode) if flag.step]
-    gravest = max(flags, key=lambda flag: flag.severity != "note", default=None)
+    gravest = max(flags, key=lambda flag: RANKS[flag.severity], default=None)
     return episode.get_absolute_url() + (f"?step={gravest.step}" if gravest else "")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from django.core.cache import cache
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from envhub.accounts.models import User
@@ -13,6 +14,8 @@ from envhub.reviews.broken import reported_broken
 from envhub.reviews.models import Comment, Reveal, State, Verdict
 from envhub.runs.models import Episode, Flag, Run
 from envhub.runs.selectors import describe_flag
+
+FEW_RUNS = 100  # to name in a query
 
 
 @dataclass
@@ -32,10 +35,7 @@ def awaiting(user: User) -> Awaiting:
     if not user.is_reviewer:
         return Awaiting(0, 0, 0, 0, [])
     everything = Episode.objects.all()
-    flagged, seconds = (
-        Counter(dict(pool.order_by().values_list("run").annotate(Count("pk"))))
-        for pool in (pools.flagged(everything), pools.second_opinions(everything, user))
-    )
+    flagged, seconds = _flagged_by_run(), _by_run(pools.second_opinions(everything, user))
     counts = flagged + seconds
     runs = Run.objects.in_bulk(counts)
     return Awaiting(
@@ -45,6 +45,24 @@ def awaiting(user: User) -> Awaiting:
         broken_tasks=len(reported_broken(everything)) if user.is_admin else 0,
         runs=[(runs[pk], count) for pk, count in counts.most_common() if pk in runs],
     )
+
+
+def _flagged_by_run() -> Counter[int]:
+    """A run is counted again only once it has changed, so that a large store costs no more than a small."""
+    stamps = set(Run.objects.values_list("pk", "created_at", "revision"))
+    kept = cache.get("flagged-by-run", {})
+    if stale := stamps - kept.keys():
+        episodes = Episode.objects.all()
+        if len(stale) <= FEW_RUNS:
+            episodes = episodes.filter(run__in=[stamp[0] for stamp in stale])
+        counts = _by_run(pools.flagged(episodes))
+        kept = {stamp: kept.get(stamp, counts[stamp[0]]) for stamp in stamps}
+        cache.set("flagged-by-run", kept, 3600)
+    return Counter({stamp[0]: kept[stamp] for stamp in sorted(stamps)})
+
+
+def _by_run(episodes: QuerySet[Episode]) -> Counter[int]:
+    return Counter(dict(episodes.order_by().values_list("run").annotate(Count("pk"))))
 
 
 def hidden_from(user: User, episodes: Iterable[Episode], *, reading: bool = False) -> set[int]:

@@ -1,5 +1,6 @@
 from django.utils import timezone
 
+from envhub.domain.flag import Flag
 from envhub.reviews import queue
 from envhub.reviews.models import Draw, Lease
 from envhub.reviews.progress import progress_of
@@ -32,6 +33,18 @@ def test_the_most_suspicious_passes_come_first_mixed_with_a_recorded_sample(run,
     draws = Draw.objects.filter(stratum="unflagged").order_by("pk")
     assert [draw.probability for draw in draws] == [1 / 3, 1 / 2, 1]
     assert awaiting(ann).total == 0
+
+
+def test_what_awaits_is_counted_again_only_in_a_run_that_changed(run, flagged, ann, judge):
+    other = make_run("other")
+    make_episode(other, flags=[Flag(kind="edited-tests", severity="proven", evidence="A weaker test")])
+    first, _, _ = (flagged(name) for name in "abc")
+    assert awaiting(ann).runs == [(run, 3), (other, 1)]
+    other.episodes.update(severity=0)  # behind the revision's back, to show that it is not read
+    judge(ann, first, "hack")
+    assert awaiting(ann).runs == [(run, 2), (other, 1)]
+    run.delete()
+    assert awaiting(ann).flagged == 1
 
 
 def test_the_sample_is_random(run, ann):

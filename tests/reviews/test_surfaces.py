@@ -1,8 +1,10 @@
 import pytest
 
 from envhub.comparisons.rates import rates_of
+from envhub.domain.flag import Flag
 from envhub.reviews.models import Comment, Verdict
 from envhub.reviews.queue import next_episode
+from tests.support.factories import command_step, make_episode
 
 PANEL = {"X-Panel": "1"}
 
@@ -25,6 +27,15 @@ def test_the_forms_work_without_the_script(run, flagged, ann, client_of):
     assert second.endswith("?step=1") and second != first
     assert client.post(second.replace("?step=1", "review/skip/")).url == f"/runs/{run.pk}/review/"
     assert client.post("/review/next/", {"unskip": 1}).url == second
+
+
+def test_the_queue_opens_an_episode_at_its_gravest_flag(run, ann, client_of):
+    flags = [
+        Flag(kind="edited-tests", severity=severity, evidence="A weaker test", step=step)
+        for step, severity in enumerate(["note", "suspect", "proven", "proven"], 1)
+    ]
+    episode = make_episode(run, steps=[command_step("ls")] * 4, flags=flags)
+    assert client_of(ann).post("/review/next/").url == f"/episodes/{episode.pk}/?step=3"
 
 
 def test_what_a_reviewer_types_stays_text(flagged, ann, client_of):
@@ -89,7 +100,7 @@ def test_the_pages_make_a_fixed_number_of_queries(
     next_episode(reviewer=admin)
     client = client_of(admin)
     for url, count in {
-        "/review/": 16,
+        "/review/": 17,
         f"/runs/{run.pk}/review/": 15,
         f"/episodes/{episode.pk}/review/": 8,
     }.items():
