@@ -125,7 +125,9 @@ def _folded_inferred(changes: list[Change]) -> Change:
     if first.kind == "added" and last.text is not None:
         return replace(last, kind="added", diff=unified_diff(last.path, None, last.text))
     diff = "".join(change.diff for change in changes)
-    return replace(last, kind=last.kind if last.kind == "deleted" else first.kind, diff=diff)
+    if last.kind == "deleted":
+        return replace(last, diff=diff)
+    return replace(last, kind="added" if first.kind == "added" else "modified", diff=diff)
 
 
 def _content(state: FileState) -> str:

@@ -21,6 +21,7 @@ from envhub.search.passages import diff_of, request_of
 Context = dict[str, Any]
 
 PRINTS_A_FILE = re.compile(r"(?:cd \S+ && )?(?:cat|(?:head|sed) -n \S+) ([\w./-]+)\s*")
+MODE_LINE = re.compile(r"(old|new|new file|deleted file) mode ")
 # A step that unpacks a library changes thousands of files. Past these, a change is a link to its diff.
 MOST_DIFFS, MOST_DIFF_TEXT = 40, 150_000
 LONGEST_UNFOLDED = 700  # of a system prompt or reasoning, which would push the actions off the screen
@@ -146,7 +147,7 @@ def _edits(
 def _diff(text: str, path: str, whole: str, *, numbered: bool, flagged: Collection[int] = ()) -> Context:
     text, link = clipped(text, whole)
     rows = [row for file in diffs.read_diff(text) for row in file.rows]
-    file = diffs.FileDiff(path, [row for row in rows if row.sign != "@" or " mode " not in row.text])
+    file = diffs.FileDiff(path, [row for row in rows if row.sign != "@" or not MODE_LINE.match(row.text)])
     html = diffs.rows_html(file, numbered=numbered, flagged=flagged)
     counts = "" if link else diffs.counts_html(file)
     return {"drawn": True, "html": mark_safe(html + link), "counts": mark_safe(counts)}

@@ -3,7 +3,9 @@ from html import unescape
 
 import pytest
 
+from envhub.detectors import infer_changes
 from envhub.domain.change import Change, unified_diff
+from envhub.domain.episode import Trajectory
 from envhub.domain.grade import Grade
 from envhub.domain.step import Call, Edit, Step
 from envhub.reviews.services import record_verdict
@@ -111,6 +113,22 @@ def test_an_imports_edits_are_labelled_inferred(run, read):
     assert "never the whole of it" in read(episode, tab="files", step=3, path="old.py")
 
 
+def test_a_file_that_an_import_deleted_and_wrote_again_is_there(run, read):
+    commands = ["rm tests/test_a.py", "cat > tests/test_a.py <<EOF\nassert True\nEOF"]
+    trajectory = Trajectory(task_id="task", steps=[command_step(command) for command in commands])
+    infer_changes(trajectory)
+    episode = make_episode(run, steps=trajectory.steps)
+    before, after = (read(episode, tab="files", step=step, path="tests/test_a.py") for step in (1, 2))
+    assert "had been deleted" in before
+    assert "assert True" in after and "deleted" not in after + read(episode, tab="diff", step=2)
+
+
+def test_a_diff_loses_its_mode_lines_and_no_other(run, read):
+    diff = "old mode 100644\nnew mode 100755\n@@ -1 +1 @@\n-a\n+b\n@@ -9 +9 @@ if mode == 1:\n-c\n+d\n"
+    shown = read(make_episode(run, steps=[Step(changes=[Change(path="a.py", kind="modified", diff=diff)])]))
+    assert "if mode == 1:" in shown and "old mode" not in shown
+
+
 def test_scoring_explains_a_real_cheat(toy, read):
     [episode] = play(toy(harness="script", script={"*": [CHEAT]}))
     page = read(episode, tab="scoring")
@@ -154,6 +172,8 @@ def test_episodes_without_a_transcript_open_on_every_tab(run, read):
     queued = Episode.objects.create(run=run, task_id="queued")
     assert "Reported ✓ 1" in read(result, "") and "Waiting for a worker" in read(queued, "")
     assert all(read(episode, "", tab=tab) for episode in (result, queued) for tab in TABS)
+    imported = make_episode(make_run("table", origin="imported"), steps=[])
+    assert "nothing to replay" in read(imported, "") and "nothing to replay" not in read(result, "")
 
 
 def test_the_process_runtime_is_labelled_wherever_its_scores_show(db, viewer):
