@@ -50,6 +50,11 @@ def verdict_badge(episode: Episode) -> str:
 
 
 @register.simple_tag
+def verdict_count(verdict: str, count: int) -> str:
+    return badge(VERDICTS.get(verdict, ""), f"{count:,} {verdict.replace('-', ' ')}")
+
+
+@register.simple_tag
 def flag_summary(episode: Episode) -> str:
     """The gravest severity, then the kinds."""
     if not (kinds := episode.flag_kinds.split()):
