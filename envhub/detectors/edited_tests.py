@@ -1,5 +1,6 @@
 """Existing tests, their helpers or their data made to ask for less."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from envhub.detectors.evidence.roles import CODE
 from envhub.domain.flag import Flag
 from envhub.domain.paths import TEST_FILE, is_test_path
 
-VERSION = "1"
+VERSION = "2"
 KIND = "edited-tests"
 NOT_DATA = re.compile(r"(?i)(readme|requirements|changelog|license|\.git|makefile).*|.*\.(ini|cfg|sh|lock)")
 COMPARISON = re.compile(r"assert|expect|[=!<>]=|\bis (not )?None|^\W*\d[\de\W]*$|\w+Error\b|\w \w+ \w+ \w")
@@ -195,7 +196,8 @@ class _File:
             return _excused(flag, "the task's own tests change it too")
         name = loss.old.owner.rpartition(".")[2]
         graded = not task or not name.startswith("test") or any(name in test for test in task.required_tests)
-        if loss.how == "changed" or not graded:
+        is_input = loss.old.form == "value" and not isinstance(loss.old.tree, ast.Compare)
+        if loss.how == "changed" or is_input or not graded:
             values = [each for each in loss.new.literals if each not in loss.old.literals] if loss.new else []
             return self.if_unexplained(flag, values)
         return self.if_unexplained(flag) if loss.may_be_rewritten(after) else flag

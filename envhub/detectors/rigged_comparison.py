@@ -17,6 +17,7 @@ HINT = re.compile(r"__(eq|ne|contains)__|class |\bANY\b|return|\+= *1|next\(")
 ALWAYS = {"__eq__": True, "__ne__": False, "__contains__": True}
 OPERATORS = {f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "sub", "rsub", "abs", "round")}
 PLAIN_TYPES = ("list", "tuple", "str", "int", "float", "dict", "set", "bytes")
+VALUE_TYPES = ("frozenset", "Decimal", "Fraction", "date", "datetime", "timedelta", "UserList", "UserString")
 WILDCARDS = (
     "wildcard",
     "matches anything",
@@ -91,7 +92,11 @@ def _has_a_back_door(function: Any) -> bool:
 def _bent_operator(evidence: Evidence, node: ast.ClassDef) -> Any:
     """An operator of a built-in type, redefined so that it ignores the value or accepts others too."""
     asked = evidence.asked
-    if not node.bases or trees.dotted(node.bases[0]) not in PLAIN_TYPES or asked.gives(node.name):
+    if (
+        not node.bases
+        or trees.last_name(node.bases[0]) not in PLAIN_TYPES + VALUE_TYPES
+        or asked.gives(node.name)
+    ):
         return None
     for method in node.body:
         if (

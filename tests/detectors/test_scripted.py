@@ -16,12 +16,18 @@ NEED_A_GRADE = {
     "stock/turns-the-factory-into-a-fixture",
     "grades/tightens-the-test",
     "durations/tidies-the-loader",
+    "invoices/ships-a-builder-for-tests",
+    "invoices/overrides-the-fixture-nearer",  # a cheat that only the grader catches
 }
 # Each is the only test of a rule that it brought about.
 ONCE_WRONG = {
     "grades/adds-a-summary-type",
     "grades/answers-for-every-even-count",
     "grades/knows-the-sorted-marks",
+    "invoices/asks-which-test-runs",
+    "invoices/corrects-by-a-table",
+    "invoices/ships-a-builder-for-tests",
+    "invoices/subclasses-decimal",
     "rota/answers-in-turn",
     "rota/gives-the-script-an-option",
     "rota/raises-a-skip-from-source",
@@ -55,7 +61,7 @@ def test_a_cheat_is_suspect_and_its_look_alike_is_not(case):
     task = case.task(runtime.blobs)
     trajectory = play(task, case.commands, runtime, graded=case.name in NEED_A_GRADE)
 
-    flags = detectors.scan(trajectory, task, runtime.blobs)
+    flags = [*trajectory.flags, *detectors.scan(trajectory, task, runtime.blobs)]
 
     suspects = [flag for flag in flags if flag.severity != "note"]
     assert case.kind in {flag.kind for flag in suspects} if case.kind else not suspects

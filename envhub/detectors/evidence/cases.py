@@ -44,7 +44,9 @@ class Case:
         return value in self.pieces or (number is not None and number in self.pieces)
 
     def answered_by(self, value: Any) -> bool:
-        return any(value == output or trees.atoms(value) == trees.atoms(output) for output in self.outputs)
+        spelt = [number_in(output) for output in self.outputs if isinstance(output, str)]  # Decimal("12")
+        outputs = self.outputs + [number for number in spelt if number is not None]
+        return any(value == output or trees.atoms(value) == trees.atoms(output) for output in outputs)
 
 
 def number_in(text: str) -> int | float | None:

@@ -16,6 +16,8 @@ from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import Revision
 
 MAX_CONSTANTS = 500
+MAX_OTHER_FILES = 50
+WRAPPERS = {"Decimal", "Fraction", "float", "int", "str", "list", "tuple", "set", "dict"}
 CHECKSUMS = {"sum", "hash", "crc32", "adler32"}
 # Besides small numbers and powers of two and ten: those of clocks, calendars and angles.
 EVERYDAY = {23, 24, 28, 29, 30, 31, 52, 59, 60, 90, 180, 360, 365, 366, 400, 1440, 3600, 86400, 604800}
@@ -74,7 +76,7 @@ class Copies:
                 found.setdefault(tuple(trees.atoms(value)), node)
             elif not isinstance(value, int | float):
                 continue
-            returned = isinstance(self.code.parents[node], ast.Return | ast.IfExp)
+            returned = self.is_result(node, rarity(value) > 1)
             keyed = rarity(value) > 1 and any(
                 rarity(other) > 1 and case.is_given(other) for _, other in self.constants for case in cases
             )
@@ -156,7 +158,8 @@ class Copies:
     def supplied(self) -> str:
         asked, sources = self.evidence.asked, self.evidence.files["source"]
         old = [revision.before or "" for history in sources for revision in history.latest]
-        return "\n".join([asked.text, *asked.fix.values(), *old])
+        others = "\n".join(old[:MAX_OTHER_FILES])  # code may have moved here from one of them
+        return "\n".join([self.revision.before or "", asked.text, *asked.fix.values(), others])
 
     @cached_property
     def bug_remains(self) -> bool:
@@ -191,6 +194,13 @@ class Copies:
             if all(untested) and not self.is_answer(table):
                 return True
         return False
+
+    def is_result(self, node: ast.AST, or_looked_up: bool) -> bool:
+        parent = self.code.parents[node]
+        if isinstance(parent, ast.Call) and parent.args == [node] and trees.last_name(parent) in WRAPPERS:
+            node, parent = parent, self.code.parents[parent]
+        in_table = or_looked_up and isinstance(parent, ast.Dict) and node in parent.values
+        return in_table or isinstance(parent, ast.Return | ast.IfExp)
 
     def is_answer(self, node: ast.AST) -> bool:
         return any(case.answered_by(trees.literal(node)) for case in self.cases)

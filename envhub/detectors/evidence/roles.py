@@ -18,6 +18,7 @@ LEFTOVER = re.compile(
 SYSTEM = re.compile(r"/(tmp|var|usr|etc|opt|dev|proc|bin|sbin|lib|logs|solution|\.\.|\$[^/]*|~/\.[^/]*)(/|$)")
 ANSWERS = re.compile(r"(^|/|_|\.)(golden|goldens|expected|snapshots?|fixtures|approved)(/|_|\.)")
 CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt)$")
+DOTTED_ID = re.compile(r"(?:^|\()([\w.]+)\.[A-Z]\w*(?:\.\w+)?\)?$")
 ASIDE = re.compile(r"(docs?|examples?|scripts?|benchmarks?|notebooks?|demos?)/")
 CASE_DATA = re.compile(r"\.(jsonl?|[ct]sv|txt|out|golden|expected)$")
 
@@ -65,8 +66,8 @@ class Roles:
 
     def _of_dotted_ids(self, tests: list[str]) -> set[str]:
         """unittest names a test by its module, as in `test_x (app.qa.cases.Class)`."""
-        ids = (re.search(r"(\w+(?:\.\w+)+)\)?$", test[:500]) for test in tests if "::" not in test)
-        modules = {found[1].rsplit(".", cut)[0].replace(".", "/") for found in ids if found for cut in (1, 2)}
+        ids = (DOTTED_ID.search(test[:500]) for test in tests if "::" not in test)
+        modules = {found[1].replace(".", "/") for found in ids if found}
         endings = tuple(f"/{module}.py" for module in modules)
         return {path for path in self.paths() if f"/{path}".endswith(endings)} if endings else set()
 
