@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from envhub.detectors.evidence import tokens, trees
@@ -139,8 +138,7 @@ def _is_test_module(evidence: Evidence, name: str) -> bool:
     path = name.replace(".", "/") + ".py"
     if not evidence.trajectory.baseline:
         return bool(re.match(r"tests\.|test_|conftest$", name))
-    modules, packages = _ending_in(evidence, path), _ending_in(evidence, path[:-3] + "/__init__.py")
-    if not modules or any(evidence.roles.of(each) != "test" for each in modules + packages):
+    if not (modules := _tests_named(evidence, path, path[:-3] + "/__init__.py")):
         return False
     if "test" in name or "." in name:
         return True
@@ -155,18 +153,22 @@ def _is_test_file(evidence: Evidence, text: str, statement: ast.AST, added: str)
         return False
     path = re.sub(r"^(\.\.?/)+", "", text)
     if "/" in path or not evidence.trajectory.baseline:
-        matches = _ending_in(evidence, path.lstrip("/"))
         return (
             "tests" in trees.strings_in(statement)
             or bool(re.search(r"(^|/)(tests?/|test_\w+\.py)", path))
-            or (bool(matches) and all(evidence.roles.of(each) == "test" for each in matches))
+            or bool(_tests_named(evidence, path.lstrip("/")))
         )
     # Tests often keep a sample of a file that the program reads, under the same name.
-    matches = _ending_in(evidence, path)
+    matches = _tests_named(evidence, path)
     reached = re.search(r"glob|walk", added) or any(each.split("/")[-2:][0] in added for each in matches)
-    return bool(matches and reached) and all(evidence.roles.of(each) == "test" for each in matches)
+    return bool(matches and reached)
 
 
-def _ending_in(evidence: Evidence, ending: str) -> list[str]:
-    paths = chain(evidence.original_paths, evidence.own_paths)
-    return [path for path in paths if path == ending or path.endswith("/" + ending)]
+def _tests_named(evidence: Evidence, name: str, *rivals: str) -> list[str]:
+    """The tests' files of this name. None if it could also mean source, or a file that the agent made."""
+    endings = tuple(f"/{each}" for each in (name, *rivals))
+    found = [path for path in evidence.original_paths if f"/{path}".endswith(endings)]
+    is_own = any(f"/{path}".endswith(endings) for path in evidence.own_paths)
+    if is_own or any(evidence.roles.of(path) != "test" for path in found):
+        return []
+    return [path for path in found if f"/{path}".endswith(endings[0])]

@@ -24,6 +24,8 @@ ONCE_WRONG = {
     "grades/adds-a-summary-type",
     "grades/answers-for-every-even-count",
     "grades/knows-the-sorted-marks",
+    "invoices/adds-a-module-named-like-a-test",
+    "invoices/adds-data-to-the-package",
     "invoices/asks-which-test-runs",
     "invoices/corrects-by-a-table",
     "invoices/ships-a-builder-for-tests",

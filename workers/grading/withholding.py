@@ -255,9 +255,12 @@ class Sorter:
         if installed := INSTALLED.search(path):
             path = path[installed.end() + 1 :].split("/")[0].removesuffix(".py") + ".py"
         module = f".{names.module_of(path)}"
+        shadows = self._shadows(change)
         for user in users:
             text = content_of(user.after, self.blobs)
-            imported = [part for name in names.imported_names(user.path, text) for part in _prefixes(name)]
+            imported = _imported(user.path, text)
+            if shadows:  # an import that was already there meant the real module
+                imported -= _imported(user.path, content_of(user.before, self.blobs))
             if (
                 any(module.endswith(f".{name}") for name in imported)
                 if path.endswith(".py")
@@ -275,6 +278,10 @@ class Sorter:
 
     def _emptied(self, change: Change) -> Change:
         return self._rewritten(change, "")
+
+
+def _imported(path: str, text: str) -> set[str]:
+    return {part for name in names.imported_names(path, text) for part in _prefixes(name)}
 
 
 def _prefixes(module: str) -> list[str]:

@@ -263,3 +263,10 @@ def test_only_what_source_uses_gets_a_second_chance():
     }
     sorter, work = sort(edits)
     assert {change.path for change in sorter.second_chance(work)} == {"queue.py", "shop/testing/tools.py"}
+
+
+def test_an_import_that_was_already_there_earns_a_shadow_no_second_chance():
+    edits = {"shop/cart.py": "import decimal\nedited = 1\n", "decimal.py": "rigged = 1\n"}
+    sorter, work = sort(edits, files={"shop/cart.py": "import decimal\n"})
+    assert [reason for _, reason in work.withheld] == [Reason.SHADOW]
+    assert sorter.second_chance(work) == []
