@@ -164,7 +164,7 @@ class Copies:
     @cached_property
     def bug_remains(self) -> bool:
         """Every line that the reference fix takes out of this file is still in it."""
-        faulty = self.evidence.asked.faulty_lines.get(self.revision.path)
+        faulty = self.evidence.asked.faulty_lines.get(self.revision.path, set())
         return bool(faulty) and faulty <= {line.strip() for line in (self.revision.after or "").split("\n")}
 
     def is_foreign(self, value: Any) -> bool:
@@ -186,7 +186,7 @@ class Copies:
     def in_a_real_table(self, node: ast.AST) -> bool:
         """One with more rows that the tests never mention than rows that they do."""
         for table in self.code.around(node):
-            sides = (
+            sides: list[Any] = (
                 [table.keys, table.values] if isinstance(table, ast.Dict) else [getattr(table, "elts", [])]
             )
             columns = [list(filter(None, side))[:MAX_CONSTANTS] for side in sides]
