@@ -143,7 +143,7 @@ def in_browser(home: Path, run: str, long: str, size: int) -> None:
         searches = {
             "rare": RARE,
             "absent": "sys.exit(0)",
-            "absent, of common words": "rate = total(ledger",
+            "absent, of common words": "= total(ledger(",
             "absent, two letters": "zq",
             "in every episode": "ledger",
         }

@@ -6,7 +6,12 @@ import sys
 import uvicorn
 
 if __name__ == "__main__":
+    # No ping time-out: a trainer may block its event loop for minutes, and idle episodes end anyway.
     config = uvicorn.Config(
-        "envhub.asgi:application", log_config=None, server_header=False, timeout_graceful_shutdown=2
+        "envhub.asgi:application",
+        log_config=None,
+        server_header=False,
+        timeout_graceful_shutdown=2,
+        ws_ping_timeout=None,
     )
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(sys.argv[1]))])

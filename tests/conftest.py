@@ -10,6 +10,8 @@ from envhub.accounts.services import add_token, add_user
 from tests.support.needs import missing
 from tests.support.site import PASSWORD, use_cached_builds
 
+# These go first, so that no process is left alone with one at the end.
+LONG_FILES = {"test_faults.py", "test_auditor.py", "test_audits.py", "test_cases.py", "test_layouts.py"}
 BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 settings.register_profile(
@@ -27,6 +29,7 @@ os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONG_FILES)
     for item in items:
         uses = {"db", "transactional_db", "live_server"} & set(item.fixturenames)
         if uses or item.get_closest_marker("django_db"):

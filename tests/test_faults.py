@@ -103,5 +103,5 @@ def test_every_episode_ends_with_exactly_one_result(tmp_path):
 
     assert set(model.failures) == {429, 500, "broken"}
     assert site.processes() == []
-    assert list((site.home / "sandboxes/live").iterdir()) == []
+    assert [list((site.home / "sandboxes" / name / "live").iterdir()) for name in SIZES] == [[], []]
     assert doomed_containers and not doomed_containers & containers()

@@ -72,7 +72,7 @@ def setup_mismatches(a: Run, b: Run) -> list[Mismatch]:
         if differs(field)
     }
     # Harbor records its time limit as a multiple of each task's own. Whatever is declared, that differs.
-    scaled = MULTIPLIER in first and MULTIPLIER in second and found.pop(MULTIPLIER, None)
+    scaled = found.pop(MULTIPLIER, None) if MULTIPLIER in first and MULTIPLIER in second else None
     seconds_differ = "timeout" in first and "timeout" in second and "timeout" in found
     if scaled and not seconds_differ:
         scales = first[MULTIPLIER], second[MULTIPLIER]

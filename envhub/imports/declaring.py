@@ -88,7 +88,7 @@ def declare(*, run: Run, values: Mapping[str, Any], by: str) -> Run:
 def lock_imported(run: Run) -> Run:
     if run.origin != Run.Origin.IMPORTED:
         raise BadInput(f"{run.name} was run here, so its setup and its taskset are a matter of record.")
-    return Run.objects.select_for_update().get(pk=run.pk)
+    return Run.objects.select_for_update(no_key=True).get(pk=run.pk)
 
 
 def save_fields(run: Run, fields: dict[str, Any]) -> None:

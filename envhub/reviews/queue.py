@@ -112,7 +112,9 @@ def _take(pool: Pool, reviewer: User, *, whole_site: bool) -> Episode | None:
     while candidates:
         pk, run_id = candidates.pop(random.randrange(len(candidates)))
         with transaction.atomic():
-            Episode.objects.select_for_update().filter(pk=pk).first()  # its run may just have been deleted
+            Episode.objects.select_for_update(no_key=True).filter(
+                pk=pk
+            ).first()  # its run may just have been deleted
             if episode := pool.episodes.filter(pk=pk).first():
                 terms = {"expires_at": timezone.now() + LEASE, "whole_site": whole_site, "outcome": ""}
                 Lease.objects.update_or_create(episode=episode, reviewer=reviewer, defaults=terms)

@@ -71,7 +71,11 @@ def regradable(run: Run) -> QuerySet[Episode]:
 
 @transaction.atomic
 def store_regrade(*, episode: Episode, result: grade.Grade, flags: list[flag.Flag], job: Job) -> None:
-    current = Episode.objects.select_for_update().filter(pk=episode.pk, try_count=episode.try_count).first()
+    current = (
+        Episode.objects.select_for_update(no_key=True)
+        .filter(pk=episode.pk, try_count=episode.try_count)
+        .first()
+    )
     if current is None:
         return  # deleted, or tried again, while it was being graded
     grade_row(result, episode_id=current.pk, try_number=current.try_count, job_id=job.pk).save()
@@ -86,7 +90,7 @@ def store_regrade(*, episode: Episode, result: grade.Grade, flags: list[flag.Fla
 
 def _record_grader(run_id: int, grader: str) -> None:
     """Scores from another grader than the setup's must not be compared with those of the old cohort."""
-    run = Run.objects.select_for_update().get(pk=run_id)
+    run = Run.objects.select_for_update(no_key=True).get(pk=run_id)
     if _defences(run.setup.get("regraded_by") or run.setup.get("grader")) != _defences(grader):
         run.setup["regraded_by"] = grader
         run.cohort = cohort_key(run.setup)

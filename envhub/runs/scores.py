@@ -36,7 +36,7 @@ def summary_columns(trajectory: Trajectory) -> dict[str, Any]:
 
 def lock_episode(episode_id: int) -> Episode:
     """Inside a transaction. SQLite ignores the lock and needs none: its transactions take turns."""
-    return Episode.objects.select_for_update().get(pk=episode_id)
+    return Episode.objects.select_for_update(no_key=True).get(pk=episode_id)
 
 
 @transaction.atomic

@@ -85,10 +85,10 @@ def _matching_among(batch: list[int], needle: bytes, kind: str) -> set[int]:
     return found
 
 
-def _holding(entries: Iterator[tuple[int, bytes]], needle: bytes, kind: str) -> set[int]:
+def _holding(entries: Iterator[tuple[int, bytes | memoryview]], needle: bytes, kind: str) -> set[int]:
     """Decompressing is half the work and releases the GIL, so one thread does it while another reads."""
 
-    def read(share: list[tuple[int, bytes]]) -> list[int]:
+    def read(share: list[tuple[int, bytes | memoryview]]) -> list[int]:
         decompress = zstandard.ZstdDecompressor().decompress
         return [pk for pk, text in share if holds(decompress(text), needle, kind)]
 

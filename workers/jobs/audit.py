@@ -48,7 +48,8 @@ def run(job: Job, progress: Progress) -> dict[str, Any]:
     for other, asked in _counterparts(version, request).items():
         _search_twins(version, other, asked, progress)
     failing = (describe_audit(version) or {}).get("failing", 0)
-    summary = f"Audited {len(due):,} tasks of {version}. {failing:,} of its {version.task_count:,} fail."
+    summary = f"Audited {len(due):,} of the {version.task_count:,} tasks of {version}. "
+    summary += f"Of all that have been audited, {failing:,} fail."
     return {"summary": summary, "url": url_of(version), "nothing_due": not due}
 
 

@@ -3,9 +3,11 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from docker.errors import APIError
 from docker.utils import parse_repository_tag
 from urllib3.exceptions import HTTPError
 
@@ -30,8 +32,11 @@ def base_image(engine: Engine, task: Task, blobs: Blobs, say: Callable[[str], No
             return pulled(engine, task.image, say)
         except BuildError as error:
             say(f"{error} The Dockerfile stands in.")
-    elif task.image and (image := engine.inspect_image(task.image)):
-        return image
+    elif task.image:
+        # The engine calls a malformed name an error, and that too is a reason for the Dockerfile.
+        with suppress(APIError):
+            if image := engine.inspect_image(task.image):
+                return image
     folder = built_image(engine, "images", key, lambda new: _build(engine, task, blobs, new, say))
     return engine.api.inspect_image(image_in(folder))
 
