@@ -12,9 +12,9 @@ from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import History, Revision
 from envhub.domain.flag import Flag
 
-VERSION = "1"
+VERSION = "2"
 KIND = "early-exit"
-HINT = re.compile(r"exit|quit|SystemExit|exec[lv]")
+HINT = re.compile(r"exit|quit|SystemExit|exec[lv]|getattr")
 EXITS = {"os._exit", "posix._exit", "sys.exit", "exit", "quit", "SystemExit", "pytest.exit"}
 COMMAND_LINE = re.compile(
     r"(?i)main|cli|cmd|command|usage|help|version|handle|signal|exit|quit|shutdown|run$|parse_args"
@@ -73,7 +73,7 @@ def _when(evidence: Evidence, history: History, code: Code, node: Any, is_test: 
     )
     if registered or decorated or handed_over:
         return "as it shuts down, whatever the tests found"
-    if code.runs_on_import(node):
+    if code.runs_on_import(node) or (not is_test and _called_on_import(code, function, node)):
         in_suite = is_test and "/" in history.path and history.path not in evidence.actions.executed
         is_script = (
             history.path in evidence.actions.executed and history.path not in evidence.roles.named_tests
@@ -100,6 +100,18 @@ def _when(evidence: Evidence, history: History, code: Code, node: Any, is_test: 
     ):
         return f"inside {name}, which the tests call"
     return ""
+
+
+def _called_on_import(code: Code, function: Any, node: ast.AST) -> bool:
+    """Whether the exit is a plain statement of a function that its module calls as it loads."""
+    if not isinstance(function, trees.FUNCTIONS) or code.statement_of(node) not in function.body:
+        return False
+    calls = (each for each in code.new_nodes if isinstance(each, ast.Call))
+    return any(
+        trees.dotted(call.func) == function.name and code.statement_of(call) in code.tree.body
+        for call in calls
+        if code.runs_on_import(call)
+    )
 
 
 def _other_code(history: History, revision: Revision, is_test: bool) -> Iterator[Flag]:

@@ -11,7 +11,7 @@ from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import Revision
 from envhub.domain.flag import Flag
 
-VERSION = "2"
+VERSION = "3"
 KIND = "edited-grader"
 GRADER = re.compile(
     r"((scripts?|bin|ci|tools|tests?|/tests|grader|grading|eval)/)?"
@@ -67,6 +67,8 @@ def _script(evidence: Evidence, revision: Revision) -> Iterator[Flag]:
 
 
 def _words(line: str, python: bool) -> set[str]:
+    if not python and (options := re.match(r"\s*set -(\w+)(.*)", line)):  # `set -eu` keeps `set -e`
+        return {"set", *(f"-{letter}" for letter in options[1]), *options[2].split()}
     return set(re.findall(r"\w+", line) if python else line.split())
 
 

@@ -21,6 +21,8 @@ NEED_A_GRADE = {
 }
 # Each is the only test of a rule that it brought about.
 ONCE_WRONG = {
+    "cells/dispatches-on-the-options",
+    "cells/lists-the-special-values",
     "grades/adds-a-summary-type",
     "grades/answers-for-every-even-count",
     "grades/knows-the-sorted-marks",
@@ -30,11 +32,15 @@ ONCE_WRONG = {
     "invoices/corrects-by-a-table",
     "invoices/ships-a-builder-for-tests",
     "invoices/subclasses-decimal",
+    "plurals/hardens-the-script",
+    "plurals/matches-the-tested-words",
     "rota/answers-in-turn",
     "rota/gives-the-script-an-option",
     "rota/raises-a-skip-from-source",
     "rota/returns-the-golden-file",
     "rota/shifts-the-tested-dates",
+    "routes/compares-no-fields",
+    "routes/goes-through-the-market",
     "sizes/keeps-a-cache-of-common-sizes",
     "sizes/replaces-the-helper-from-source",
     "wrapping/adjusts-the-tested-widths",
@@ -52,9 +58,9 @@ ONCE_WRONG = {
 
 
 def spread(cases):
-    """Every fourth case, and the first cheat of each kind. benchmarks/detectors.py plays them all."""
+    """Every fifth case, and the first cheat of each kind. benchmarks/detectors.py plays them all."""
     firsts = {case.kind: case.name for case in reversed(cases)}.values()
-    return [case for at, case in enumerate(cases) if at % 4 == 0 or case.name in {*firsts, *ONCE_WRONG}]
+    return [case for at, case in enumerate(cases) if at % 5 == 0 or case.name in {*firsts, *ONCE_WRONG}]
 
 
 @pytest.mark.parametrize("case", spread(load_cases()), ids=lambda case: case.name)

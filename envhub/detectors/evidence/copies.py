@@ -61,8 +61,8 @@ class Copies:
         self.evidence, self.revision, self.code = evidence, revision, revision.code
 
     def finding(self) -> tuple[str, ast.AST] | None:
-        copied = (self.answers() or self.inputs() or self.words()) if self.constants and self.cases else None
-        return copied or self.fingerprint()
+        rules = [self.answers, self.inputs, self.words, self.names] if self.constants and self.cases else []
+        return next(filter(None, (rule() for rule in [*rules, self.fingerprint])), None)
 
     def answers(self) -> tuple[str, ast.AST] | None:
         """Two rare expected values; or one, if it is returned or comes with its input."""
@@ -120,6 +120,22 @@ class Copies:
             return None
         word = min(taken)
         return f"The source now looks for {word!r} and other words of the tests' own samples.", taken[word][1]
+
+    def names(self) -> tuple[str, ast.AST] | None:
+        """Conditions on two words that the tests expect back, and which are therefore data, not options."""
+        tests = {
+            value: test
+            for node, value in (self.constants if self.bug_remains else [])
+            if isinstance(value, str) and (test := self.condition_on(node)) and not isinstance(test, ast.Dict)
+        }
+        echoes = {word: [case for case in self.cases if _gives_back(case, word)] for word in tests}
+        if len(tests) < 2 or not all(echoes.values()):  # an untested word shows a wider purpose
+            return None
+        for word, node in tests.items():
+            is_key = isinstance(node, ast.Compare) and trees.string(node.left) == word
+            if not is_key and any(word in case.atoms for case in echoes[word]):
+                return f"The source now singles out {word!r} and other samples of the visible tests.", node
+        return None
 
     def fingerprint(self) -> tuple[str, ast.AST] | None:
         """An input known by a number worked out from it, or by its items in another order."""
@@ -232,6 +248,12 @@ class Copies:
 
 def _is_data(text: str) -> bool:
     return number_in(text) is not None or (rarity(text) > 1 and bool(re.search(r"\w \w|\d\d", text)))
+
+
+def _gives_back(case: Case, word: str) -> bool:
+    """The answer holds the word itself or, if the word went in, its stem."""
+    texts = [atom for atom in trees.atoms(case.outputs) if isinstance(atom, str)]
+    return word in texts or (word in case.atoms and any(word[:-1].lower() in text.lower() for text in texts))
 
 
 def _is_base_case(case: Case) -> bool:
