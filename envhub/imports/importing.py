@@ -29,7 +29,7 @@ from envhub.runs.selectors import describe_run
 from envhub.tasksets import models as tasksets
 from envhub.tasksets.selectors import find_version
 
-BATCH, BATCH_BYTES = 200, 12 << 20
+BATCH, BATCH_BYTES = 80, 6 << 20
 POOL_FROM_STEPS = 10_000  # a smaller import is over before more processes could start
 MAX_LISTED, MAX_NOTES = 10_000, 30
 

@@ -4,6 +4,7 @@ They are plain subprocesses, because a Celery worker's child may not start a poo
 files, so that neither side ever waits for the other to empty a pipe.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -80,6 +81,9 @@ def _serve() -> None:
     """Ends when the job does, since its input then closes."""
     done, sys.stdout = sys.stdout.fileno(), sys.stderr
     django.setup()
+    # A batch is many small objects with no cycles, which the collector would only walk again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     for line in sys.stdin:
         path = Path(os.fsdecode(bytes.fromhex(line)))
         function, calls = pickle.loads(path.read_bytes())
