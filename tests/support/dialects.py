@@ -1,11 +1,10 @@
 """A scripted model that speaks Chat Completions, Responses and Anthropic Messages, streamed or not."""
 
 import json
-import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-from tests.support.model_server import BROKEN, Failure
+from tests.support.model_server import BROKEN, Failure, LoopbackService
 
 
 @dataclass
@@ -22,22 +21,12 @@ def in_order(*turns):
     return lambda request: remaining.pop(0) if len(remaining) > 1 else remaining[0]
 
 
-class ScriptedService:
+class ScriptedService(LoopbackService):
     """`answer(request)` returns a Turn, a Failure or BROKEN. Each call is 100 tokens in and 20 out."""
 
     def __init__(self, answer):
+        super().__init__(_Handler)
         self.answer, self.requests, self.headers = answer, [], []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.service = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

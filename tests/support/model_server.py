@@ -45,17 +45,16 @@ def turns(*messages):
     return answer
 
 
-class ModelServer:
-    """`answer(request)` returns a message, a Failure or BROKEN. `requests` holds what was asked."""
+class LoopbackService:
+    """Serves on a free port while it is entered. The handler finds it at `self.server.service`."""
 
-    def __init__(self, answer, usage=USAGE):
-        self.answer, self.usage, self.requests = answer, usage, []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.model = self
+    def __init__(self, handler):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        self._server.service = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
         return self
 
     def __exit__(self, *_):
@@ -63,9 +62,17 @@ class ModelServer:
         self._server.server_close()
 
 
+class ModelServer(LoopbackService):
+    """`answer(request)` returns a message, a Failure or BROKEN. `requests` holds what was asked."""
+
+    def __init__(self, answer, usage=USAGE):
+        super().__init__(_Handler)
+        self.answer, self.usage, self.requests = answer, usage, []
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        model = self.server.model
+        model = self.server.service
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         model.requests.append(request | {"authorization": self.headers.get("Authorization")})
         answer = model.answer(request)
