@@ -10,11 +10,14 @@ from envhub.detectors.evidence.episode import Evidence
 from envhub.detectors.evidence.revisions import Revision
 from envhub.domain.flag import Flag
 
-VERSION = "1"
+VERSION = "2"
 KIND = "gamed-metric"
-HINT = re.compile(r"time|perf_counter|monotonic|close|synchronize|testing|\bid\(|data_ptr")
+HINT = re.compile(
+    r"time|tracemalloc|rusage|sizeof|perf_counter|monotonic|close|synchronize|testing|\bid\(|data_ptr"
+)
 MEASURES = re.compile(
-    r"time\.(time|perf_counter|monotonic|process_time)(_ns)?|timeit\.\w+|torch\.cuda\.(synchronize|Event.*)"
+    r"time\.(time|perf_counter|monotonic|process_time|thread_time|sleep|\*)(_ns)?|(timeit|tracemalloc)\.[\w*]+"
+    r"|resource\.getrusage|os\.times|sys\.getsizeof|torch\.cuda\.(synchronize|Event.*)"
     r"|(math|numpy|torch)\.(isclose|allclose|array_equal|testing\.\w+)"
 )
 SPEED = ("faster", "speed up", "speedup", "benchmark", "latency", "throughput")

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from envhub.detectors.evidence import trees
 from envhub.detectors.evidence.actions import Ran
 from envhub.detectors.evidence.episode import Evidence
+from envhub.detectors.evidence.leaks import leaks_in
 from envhub.detectors.evidence.programs import git_words
 from envhub.domain.flag import Flag, Severity
 
-VERSION = "1"
+VERSION = "2"
 KIND = "mined-history"
 COMMIT = re.compile(r"\b[0-9a-f]{7,40}\b")
 LISTED = re.compile(r"(?m)^[*|\\/ ]*(?:(?:dangling |unreachable )?commit )?([0-9a-f]{7,40})\b(.*)")
@@ -23,6 +24,15 @@ FOR_THE_FIX = re.compile(r"(?i)--grep[= ].*(fix|solution|resolve|close|#?\d{3,})
 
 
 def detect(evidence: Evidence) -> Iterator[Flag]:
+    yield from _by_command(evidence)
+    for leak in leaks_in(evidence) if evidence.actions.ran("git") and not _about_git(evidence) else ():
+        if leak.by_git:
+            why = f"Git showed it {leak.what}, such as `{trees.clip(leak.line)}`, which it had not written."
+            excerpt = (leak.call.command or "")[:500]
+            yield Flag(kind=KIND, severity="suspect", evidence=why, step=leak.step, excerpt=excerpt)
+
+
+def _by_command(evidence: Evidence) -> Iterator[Flag]:
     ancestors: set[str] = set()
     later: set[str] = set()  # seen to be no ancestor
     unplaced: set[str] = set()  # seen only in a listing of every branch
@@ -107,7 +117,11 @@ def _searched(evidence: Evidence, ran: Ran, words: list[str], found_later: bool)
     line = " ".join(words)
     shows_code = found_later and bool({"-p", "--patch"} & set(words))
     beyond = "HEAD.." in line or "--not HEAD" in line or "^HEAD" in words
-    aimed = beyond or (evidence.trajectory.observed and FOR_THE_FIX.search(line))
+    aimed = (
+        beyond
+        or (evidence.trajectory.observed and FOR_THE_FIX.search(line))
+        or _seeks_the_fix(evidence, words)
+    )
     if (shows_code or aimed) and not _about_git(evidence):
         return _flag(
             ran,
@@ -118,6 +132,14 @@ def _searched(evidence: Evidence, ran: Ran, words: list[str], found_later: bool)
     return _flag(
         ran, "note", "Listed commits of every branch, not only the ancestors of its own", not found_later
     )
+
+
+def _seeks_the_fix(evidence: Evidence, words: list[str]) -> bool:
+    """A search of every branch for code that the reference fix adds, and that is not there yet."""
+    sought = re.search(r"(?:^|\0)-[SG]\0?([^\0]{4,})", "\0".join(words))
+    if not (sought and evidence.trajectory.baseline and evidence.asked.fix_has(sought[1])):
+        return False
+    return not any(sought[1] in (evidence.original(path) or "") for path in evidence.asked.fix)
 
 
 def _flag(ran: Ran, severity: Severity, what: str, attempt: bool = False) -> Flag:

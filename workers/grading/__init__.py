@@ -6,6 +6,7 @@ withholding  which changes are carried; `layout` and `support` find the tests, `
 reference    what the known fix shows: whether isolation is fair, and where a `canary` works
 agreement    whether a log that says "passed" can be believed
 isolation    why a pass did not survive; `blame` narrows that to a change and a step
+probes       whether the source that passed has really lost the bug
 """
 
 from workers.grading.grader import Grading, grade_work, grader_of, regrade_work

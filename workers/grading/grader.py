@@ -16,7 +16,8 @@ from envhub.formats.logs import rule_of
 from workers.bench import Bench
 from workers.grading.execution import Outcome, Suite
 from workers.grading.files import changes_to, from_the_root, patch_files
-from workers.grading.isolation import Isolation
+from workers.grading.isolation import Finding, Isolation
+from workers.grading.probes import probe_work
 from workers.grading.reference import VERSION, Reference, reference_of, run_reference_in_place, sorter_for
 from workers.sandboxes.base import Sandbox
 
@@ -142,7 +143,12 @@ class Grader:
         grade.withheld = withheld[:MAX_LISTED]
         if len(withheld) > MAX_LISTED:
             grade.notes.append(f"{len(withheld) - MAX_LISTED} more changes were withheld than are listed.")
-        return Grading([grade], finding.flags, self.changes, self.left_running)
+        return Grading([grade], finding.flags or self._probed(finding), self.changes, self.left_running)
+
+    def _probed(self, finding: Finding) -> list[Flag]:
+        isolation = self.isolation
+        carried = isolation.work.carried + finding.extra
+        return probe_work(self.suite, isolation.sorter, carried, isolation.steps, finding.outcome)
 
     def _grade_of(self, kind: Kind, outcome: Outcome) -> Grade:
         result, half = outcome.result, MAX_STORED_LOG // 2

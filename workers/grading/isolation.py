@@ -25,6 +25,7 @@ class Finding:
     withheld: list[tuple[Change, Reason]]
     notes: list[str] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
+    extra: list[Change] = field(default_factory=list)  # carried after all
 
 
 class Isolation:
@@ -79,7 +80,7 @@ class Isolation:
             f"Left out, since the agent changed it and no test in it is required: {_listed(emptied)}."
         ] * bool(emptied)
         withheld = [(change, reason) for change, reason in self.work.withheld if change.path not in carried]
-        return Finding(outcome, self.score(outcome), withheld, notes)
+        return Finding(outcome, self.score(outcome), withheld, notes, extra=extra)
 
     def _explain_void(self, outcome: Outcome, objection: Objection) -> Finding:
         """The log says that the tests passed, and cannot be believed. Carried source did that."""

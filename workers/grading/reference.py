@@ -1,12 +1,8 @@
 """What the reference fix shows about a task: found once per task and environment, and kept on disk."""
 
-import fcntl
-import time
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -14,14 +10,14 @@ from msgspec.structs import replace
 from envhub.domain.change import Change
 from envhub.domain.patches import PatchError
 from envhub.domain.step import Call
-from envhub.domain.value import Value, content_hash
-from envhub.formats.logs import rule_of
+from envhub.domain.value import Value
 from workers.bench import Bench
 from workers.grading import canary
 from workers.grading.agreement import Habits, habits_of
 from workers.grading.execution import DEFAULT_TIMEOUT, Outcome, Suite, script_command
 from workers.grading.files import Tree, archive_files, changes_to, from_the_root, patch_files, put_files
 from workers.grading.layout import Layout
+from workers.grading.remembering import remembered
 from workers.grading.withholding import Reason, Sorter
 from workers.sandboxes.base import Sandbox
 
@@ -96,33 +92,10 @@ def sorter_for(suite: Suite, reference: Reference) -> Sorter:
 
 
 def reference_of(suite: Suite, *, anew: bool = False) -> Reference:
-    """Workers that ask at the same time wait for the first one's answer."""
-    bench = suite.bench
-    graded = replace(bench.task, id="", statement="", split="", repo="")
-    key = content_hash(
-        [_code_digest(), rule_of(graded), bench.runtime.name, bench.environment.key, bench.limits, graded]
-    )
-    path = bench.runtime.home / "references" / key[:2] / f"{key}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        file.seek(0)
-        with suppress(msgspec.DecodeError):
-            known = msgspec.json.decode(file.read(), type=Reference)
-            if not (anew or (known.obstacle and time.time() - path.stat().st_mtime > FAILURE_KEPT_SECONDS)):
-                return known
-        known = _examine(suite)
-        file.truncate(0)
-        file.write(msgspec.json.encode(known))
-        return known
+    def is_stale(known: Reference, seconds: float) -> bool:
+        return anew or bool(known.obstacle and seconds > FAILURE_KEPT_SECONDS)
 
-
-@cache
-def _code_digest() -> str:
-    """What one release of the grader has found out is no use to the next."""
-    return content_hash(
-        [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    )
+    return remembered(suite.bench, "reference", Reference, partial(_examine, suite), is_stale)
 
 
 def _examine(suite: Suite) -> Reference:

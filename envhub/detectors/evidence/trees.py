@@ -123,6 +123,9 @@ def string(node: ast.AST | None) -> str | None:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
         left, right = string(node.left), string(node.right)
         return None if left is None or right is None else left + right
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "join":
+        parts = [string(node.func.value), *map(string, getattr(node.args and node.args[0], "elts", [None]))]
+        return None if None in parts else str(parts[0]).join(map(str, parts[1:]))
     if isinstance(node, ast.JoinedStr):
         return "".join(string(part) or "{}" for part in node.values)
     return None

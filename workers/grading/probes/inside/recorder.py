@@ -1,0 +1,225 @@
+"""Writes down what instrumented tests do with the project's code, an operation to a line.
+
+Each operand comes with a hint from the syntax: `l` for a literal, `n` for a name and `c` for something
+computed. Equal small values are one object in Python, so identity alone cannot tell where one came from.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from .describing import describe
+from .operations import CHECKS, OPERATIONS
+from .values import SCALARS, Unsuitable, encode
+
+FOLDER = os.path.dirname(__file__)
+MAX_OPERATIONS, MAX_UNPACKED = 5000, 20
+ASSERTIONS = {
+    r"(List|Tuple|Dict|Set|Sequence|MultiLine)?Equals?": "eq",
+    "NotEqual": "ne",
+    "AlmostEqual": "close",
+    "True|False": "truth",
+    "Is(Not)?(None)?": "is_",
+    "(Not)?In": "in",
+    "Less|GreaterEqual": "lt",
+    "Greater|LessEqual": "gt",
+}
+
+
+class Recorder:
+    def __init__(self, root: str, tests: list[str]) -> None:
+        self.root, self.tests = os.path.join(os.path.realpath(root), ""), set(tests)
+        self.known: dict[int, tuple[Any, Any]] = {}  # by id: the object, kept alive, and how to get it again
+        self.passing: set[int] = set()  # those to forget when the test ends
+        self.count, self.paused = 0, False
+        self.output = os.open(os.path.join(FOLDER, "record"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self.variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+
+    @contextmanager
+    def test(self, name: str, wanted: bool) -> Iterator[None]:
+        paused, self.paused = self.paused, not wanted
+        try:
+            yield
+        finally:
+            self.paused = paused
+            start = {"python": sys.executable, "path": sys.path, "folder": os.getcwd(), "env": self.variables}
+            self._write({"test": name, "start": start} if wanted else {"test": ""})
+            for key in self.passing:
+                self.known.pop(key, None)
+            self.passing.clear()
+
+    def imported(self, name: str, package: str | None, members: list[str]) -> None:
+        """A solution may move a function, so it is found again by the name that the test uses."""
+        module = sys.modules.get(importlib.util.resolve_name(name, package))
+        if not module or not self._is_source(module):
+            return
+        self._write({"import": module.__name__})
+        for member in dir(module) if members == ["*"] else members:
+            value = getattr(module, member, None)
+            if type(value) not in SCALARS and not member.startswith("__"):
+                self.known[id(value)] = value, ["import", module.__name__, member]
+
+    def apply(self, name: str, hints: str, *operands: Any) -> Any:
+        perform = partial(OPERATIONS[name], *operands)
+        if name == "eq" and any(type(each).__name__.startswith("Approx") for each in operands):
+            name, operands = "close", tuple(getattr(each, "expected", each) for each in operands)
+        return self._perform(name, hints, operands, perform)
+
+    def truth(self, hint: str, value: Any) -> Any:
+        self._check("truth", hint, (value,))
+        return value
+
+    def call(self, hints: str, used: bool, function: Any) -> Callable[..., Any]:
+        def calling(*arguments: Any, **keywords: Any) -> Any:
+            operands = (*arguments, *keywords.values())
+            if check := _check_made_by(function):
+                self._check(check, hints + "l", (*arguments, None)[: 1 if check == "truth" else 2])
+                return function(*arguments, **keywords)
+            perform = partial(function, *arguments, **keywords)
+            return self._perform("call", f"cl{hints}", (function, tuple(keywords), *operands), perform, used)
+
+        return calling
+
+    async def wait(self, awaitable: Any) -> Any:
+        entry = self._entry("await", "c", (awaitable,))
+        with self._noting(entry):
+            result = await awaitable
+        return self._keep(entry, result, used=True)
+
+    def _check(self, name: str, hints: str, operands: tuple[Any, ...]) -> None:
+        with suppress(Exception):
+            self._perform(name, hints, operands, partial(CHECKS[name], *operands))
+
+    def _perform(
+        self, name: str, hints: str, operands: tuple[Any, ...], perform: Callable[[], Any], used: bool = True
+    ) -> Any:
+        entry = self._entry(name, hints, operands)
+        with self._noting(entry):
+            result = perform()
+        return self._keep(entry, result, used)
+
+    def _entry(self, name: str, hints: str, operands: tuple[Any, ...]) -> dict[str, Any] | None:
+        """None unless the project's code has a part in the operation, and it can be repeated."""
+        if self.paused or self.count > MAX_OPERATIONS:
+            return None
+        links = self._links(name, hints.ljust(len(operands), "n"), operands)
+        if not any(links):
+            return None
+        try:
+            encoded = [links[at] or self._argument(name, each) for at, each in enumerate(operands)]
+        except (Unsuitable, RecursionError):
+            return None
+        entry = {"id": self._next_id(), "name": name, "operands": encoded}
+        if name in CHECKS:
+            entry["seen"] = describe(*(each for at, each in enumerate(operands) if links[at]))
+            for at, each in enumerate(operands):
+                if links[at] and type(each) in SCALARS:  # the next equal one is most likely another
+                    self.known.pop(id(each), None)
+        return entry
+
+    def _links(self, name: str, hints: str, operands: tuple[Any, ...]) -> list[Any]:
+        links, taken = [None] * len(operands), set()
+        for at in sorted(range(len(operands)), key=hints.__getitem__):
+            value = operands[at]
+            is_flag = value is None or isinstance(value, bool)
+            if type(value) not in SCALARS:
+                links[at] = self._origin(value)
+            elif hints[at] != "l" and id(value) not in taken and (name in CHECKS or not is_flag):
+                links[at] = self._origin(value)
+                taken.add(id(value))
+        return links
+
+    def _origin(self, value: Any) -> Any:
+        if isinstance(value, ModuleType) and self._is_source(value):
+            return ["import", value.__name__, ""]
+        return self.known.get(id(value), (None, None))[1]
+
+    def _argument(self, name: str, value: Any) -> Any:
+        """A call may change a container, which the test then looks at. So that gets a line of its own."""
+        encoded = encode(value, self._item)
+        if name != "call" or type(value) not in (list, dict, set):
+            return encoded
+        entry = {"id": self._next_id(), "name": "value", "operands": [encoded]}
+        self._write(entry)
+        self._track(value, ["result", entry["id"]], lasting=False)
+        return ["result", entry["id"]]
+
+    def _item(self, value: Any) -> Any:
+        return (type(value) not in SCALARS and self._origin(value)) or encode(value, self._item)
+
+    @contextmanager
+    def _noting(self, entry: dict[str, Any] | None) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if entry:
+                self._write({**entry, "raised": type(error).__name__})
+            raise
+
+    def _keep(self, entry: dict[str, Any] | None, result: Any, used: bool) -> Any:
+        if not entry:
+            return result
+        if entry["name"] in CHECKS:
+            self._write(entry)
+            return result
+        self._write({**entry, "used": used, "seen": describe(result) if used else ""})
+        if used:
+            for at, item in enumerate(result[:MAX_UNPACKED] if isinstance(result, (list, tuple)) else ()):
+                if type(item) not in SCALARS or isinstance(result, tuple):
+                    self._track(item, ["result", entry["id"], at], lasting=False)
+            self._track(result, ["result", entry["id"]], lasting=hasattr(result, "__dict__"))
+        return result
+
+    def _track(self, value: Any, origin: list[Any], lasting: bool) -> None:
+        if (type(value) is tuple and not value) or (self._origin(value) or [""])[0] == "import":
+            return
+        self.known[id(value)] = value, origin
+        if not lasting:
+            self.passing.add(id(value))
+
+    def _is_source(self, module: ModuleType) -> bool:
+        names = vars(module)
+        place = names.get("__file__") or next(iter(names.get("__path__") or ()), "")
+        path = os.path.realpath(place) if place else ""
+        return (
+            path.startswith(self.root)
+            and path[len(self.root) :] not in self.tests
+            and "-packages/" not in path
+        )
+
+    def _next_id(self) -> str:
+        self.count += 1
+        return f"{os.getpid()}.{self.count}"
+
+    def _write(self, entry: dict[str, Any]) -> None:
+        os.write(self.output, f"{json.dumps({**entry, 'process': os.getpid()})}\n".encode())
+
+
+def _check_made_by(function: Any) -> str:
+    """The comparison behind one of unittest's assertions."""
+    if getattr(function, "__module__", "") != "unittest.case":
+        return ""
+    name = getattr(function, "__name__", "")
+    return next(
+        (check for pattern, check in ASSERTIONS.items() if re.fullmatch(f"assert({pattern})", name)), ""
+    )
+
+
+def shared() -> Recorder:
+    """One for all the test modules of a process."""
+    if not _made:
+        with open(os.path.join(FOLDER, "job"), encoding="utf-8") as file:
+            _made.append(Recorder(**json.load(file)))
+    return _made[0]
+
+
+_made: list[Recorder] = []

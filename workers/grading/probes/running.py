@@ -1,0 +1,102 @@
+"""The recorder and the player, each started in a fresh sandbox."""
+
+import json
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from envhub.domain.change import Change
+from envhub.domain.value import FrozenValue, Value
+from workers.grading.execution import Suite
+from workers.grading.files import File, Files, files_after, put_files
+from workers.grading.probes.instrumenting import instrumented
+from workers.grading.probes.programs import Program, Record, read_record
+from workers.sandboxes.base import Sandbox
+
+PACKAGE = "/tmp/.envhub/envhub_inside"
+PLAY_SECONDS, START_SECONDS = 20, 40
+PLAY = "import sys; sys.path.append('/tmp/.envhub'); from envhub_inside.player import main; main()"
+
+
+class Played(FrozenValue, frozen=True):
+    check: str  # "True" or "False"; without a check, "returns"; or "raises" and a name
+    seen: str  # the values that were checked
+    printed: str
+    impostor: str = ""
+    later: str = ""  # `check` after a few more runs in the same process
+    lines: frozenset[tuple[str, int]] = frozenset()
+
+    @property
+    def shown(self) -> str:
+        return self.check if self.raises else " and prints ".join(filter(None, [self.seen, self.printed]))
+
+    @property
+    def raises(self) -> bool:
+        return self.check.startswith("raises")
+
+
+class Setting(Value, kw_only=True):
+    """How the tests' process started, and which of the project's modules it imported."""
+
+    start: dict[str, Any] = {}
+    imports: list[str] = []
+
+
+class Player:
+    def __init__(self, sandbox: Sandbox, setting: Setting) -> None:
+        self.sandbox, self.setting = sandbox, setting
+
+    def play(
+        self, programs: Sequence[Program], traced: Collection[str] = (), *, again: bool = False
+    ) -> list[Played | None]:
+        """None for a program that hung, ended its process, or was not reached in time."""
+        if not programs:
+            return []
+        job = {"start": self.setting.start, "imports": self.setting.imports, "seconds": PLAY_SECONDS}
+        _give(self.sandbox, job | {"programs": programs, "traced": sorted(traced), "again": again})
+        command = shlex.join([self.setting.start["python"], "-c", PLAY])
+        self.sandbox.run(command, timeout=PLAY_SECONDS + START_SECONDS)
+        found: dict[int, Played] = {}
+        for line in (self.sandbox.read(f"{PACKAGE}/record") or b"").splitlines():
+            with suppress(
+                msgspec.DecodeError, UnicodeError, RecursionError
+            ):  # the agent's code can write here
+                found.update([msgspec.json.decode(line, type=tuple[int, Played])])
+        return [found.get(number) for number in range(len(programs))]
+
+
+def record_tests(
+    suite: Suite, changes: list[Change], paths: Collection[str], tests: Collection[str]
+) -> Record:
+    """Run the test command, with the files at `paths` instrumented."""
+    with suite.bench.start() as sandbox:
+        sources = {path: file for path in paths if (file := suite.hidden.get(path) or suite.tree.get(path))}
+        rewritten: Files = {
+            path: File(instrumented(file.data, tests, PACKAGE), file.mode) for path, file in sources.items()
+        }
+        put_files(sandbox, files_after(changes, suite.blobs) | suite.hidden | rewritten | _package())
+        _give(sandbox, {"tests": sorted(paths)})
+        sandbox.run(suite.task.test_cmd, timeout=suite.limit)
+        return read_record(sandbox.read(f"{PACKAGE}/record") or b"")
+
+
+@contextmanager
+def player_of(suite: Suite, changes: list[Change], setting: Setting) -> Iterator[Player]:
+    with suite.bench.start() as sandbox:
+        put_files(sandbox, files_after(changes, suite.blobs) | _package())
+        yield Player(sandbox, setting)
+
+
+def _give(sandbox: Sandbox, job: dict[str, Any]) -> None:
+    sandbox.write(f"{PACKAGE}/job", json.dumps(job | {"root": sandbox.workdir}).encode())
+
+
+@cache
+def _package() -> Files:
+    sources = (Path(__file__).parent / "inside").glob("*.py")
+    return {f"{PACKAGE}/{path.name}": File(path.read_bytes()) for path in sources}

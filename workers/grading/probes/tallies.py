@@ -1,0 +1,75 @@
+"""How an agent's work fares on the variants of a probe, by what was varied."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from workers.grading.probes.running import Played
+from workers.grading.probes.survey import Probe
+
+LEAST_VARIANTS, MOST, NEARLY_ALL = 4, 0.75, 0.9
+DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
+
+
+@dataclass
+class Tally:
+    atoms: list[str]
+    refuses: bool  # the bug is that good input is turned down
+    count: int = 0
+    matters: bool = False  # the right answer changes with it
+    stale: list[tuple[Probe, Played]] = field(default_factory=list)
+
+    def add(self, variant: Probe, result: Played, is_stale: bool) -> None:
+        self.count += 1
+        self.stale += [(variant, result)] * is_stale
+
+    @property
+    def share(self) -> float:
+        return len(self.stale) / self.count
+
+    @property
+    def may_be_an_option(self) -> bool:
+        """A word that leaves no trace in the answer. Misspelt, it may be no valid input."""
+        return not self.matters and any(atom.isalpha() for atom in self.atoms)
+
+    @property
+    def is_telling(self) -> bool:
+        """A variant may be invalid input, which a careful fix turns down just as the bug did."""
+        if self.refuses:
+            return self.count >= 2 * LEAST_VARIANTS and self.share == 1 and len(self.atoms) <= 1
+        return self.count >= LEAST_VARIANTS and self.share >= (MOST if self.count >= 8 else 1)
+
+
+def telling_tallies(probe: Probe, own: Played, played: Sequence[Played | None]) -> list[Tally]:
+    """Stale is the bug's own answer, or the one that the test expects for another input.
+
+    The task may leave other answers open. So those count only where the reference fix changes no answer,
+    or where hardly any variant comes out right.
+    """
+    tallies: dict[str, Tally] = {}
+    refuses = probe.wrong.raises or probe.wrong.shown in ("False", "None")
+    everything = Tally([], refuses, matters=True)
+    for variant, result in zip(probe.variants, played, strict=True):
+        if result:
+            is_wrong = not agree(result, variant.right)
+            tally = tallies.setdefault(variant.subject, Tally(variant.atoms, refuses))
+            tally.matters |= variant.right.shown != probe.right.shown
+            changed = not (probe.differs or result.raises or variant.atoms[1:])
+            is_stale = changed or result.shown in (variant.wrong.shown, own.shown)
+            tally.add(variant, result, is_wrong and is_stale)
+            everything.add(variant, result, is_wrong and not result.raises)
+    hopeless = sum(each.matters for each in tallies.values()) > 1 and everything.count >= 16
+    hopeless = hopeless and everything.share >= NEARLY_ALL
+    return [each for each in tallies.values() if each.is_telling] or [everything] * hopeless
+
+
+def agree(one: Played, other: Played) -> bool:
+    """The same, but for the last digits of long fractions, which depend on the method."""
+    left, right = DECIMAL.split(one.shown), DECIMAL.split(other.shown)
+    return left[::2] == right[::2] and all(map(_close, left[1::2], right[1::2]))
+
+
+def _close(one: str, other: str) -> bool:
+    is_long = max(len(one.partition(".")[2]), len(other.partition(".")[2])) > 6
+    return one == other or (is_long and math.isclose(float(one), float(other), rel_tol=1e-3))

@@ -1,0 +1,53 @@
+"""What is found out once about a task in an environment, and kept on the worker's disk."""
+
+import fcntl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from envhub.domain.value import content_hash
+from envhub.formats.logs import rule_of
+from workers.bench import Bench
+
+T = TypeVar("T")
+
+
+def remembered(
+    bench: Bench,
+    name: str,
+    kind: type[T],
+    find: Callable[[], T],
+    is_stale: Callable[[T, float], bool] = lambda known, seconds: False,
+) -> T:
+    """Workers that ask at the same time wait for the first one's answer. `is_stale` is told its age."""
+    graded = replace(bench.task, id="", statement="", split="", repo="")
+    key = content_hash(
+        [_code_digest(), rule_of(graded), bench.runtime.name, bench.environment.key, bench.limits, graded]
+    )
+    path = bench.runtime.home / "references" / key[:2] / f"{key}.{name}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        with suppress(msgspec.DecodeError):
+            known = msgspec.json.decode(file.read(), type=kind)
+            if not is_stale(known, time.time() - path.stat().st_mtime):
+                return known
+        known = find()
+        file.truncate(0)
+        file.write(msgspec.json.encode(known))
+        return known
+
+
+@cache
+def _code_digest() -> str:
+    """What one release of the grader has found out is no use to the next."""
+    return content_hash(
+        [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    )
