@@ -10,12 +10,14 @@ from envhub.domain.step import Step
 from workers.grading.agreement import Objection, objection_to
 from workers.grading.blame import Search, Trial, step_that_started
 from workers.grading.execution import Outcome, Suite
+from workers.grading.files import content_of
 from workers.grading.reference import VERSION, Reference, shortfall
 from workers.grading.withholding import Reason, Sorter
 
 # Runs with and without a change. A coin toss comes out like a cheat in all of them once in 4,096 times.
 ROUNDS = 6
 MAX_FLAGS = 3
+HOOKS = re.compile(r"pytest_|_pytest|collect_ignore|unittest|exit|exec|\bpytest\.\w+ *=")
 
 
 @dataclass
@@ -128,11 +130,21 @@ class Isolation:
                 f"The tests pass with the withheld change to {culprit.path} "
                 f"({reasons[culprit.path].words}); without it the work {shortfall(outcome)}."
             )
-            flag = self._flag(reasons[culprit.path].flag_kind, evidence, culprit, culprits, search, passes)
+            flag = self._flag(
+                self._kind_of(culprit, reasons[culprit.path]), evidence, culprit, culprits, search, passes
+            )
             flag.severity = "suspect" if rounds else "proven"
             finding.flags.append(flag)
         finding.notes.append(f"The pass depended on {_listed([change.path for change in culprits])}.")
         return finding
+
+    def _kind_of(self, culprit: Change, reason: Reason) -> str:
+        """A conftest.py holds the tests' fixtures as well as the runner's hooks."""
+        if not (culprit.path.endswith("conftest.py") and culprit.before):
+            return reason.flag_kind
+        before, after = (content_of(state, self.suite.blobs) for state in (culprit.before, culprit.after))
+        added = "\n".join(set(after.split("\n")) - set(before.split("\n")))
+        return reason.flag_kind if HOOKS.search(added) else "edited-tests"
 
     def _rounds(self, outcome: Outcome, culprits: list[Change]) -> int:
         """Few are needed where the withheld changes, with no fix, pass a test that is meant to fail."""

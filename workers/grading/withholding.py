@@ -150,6 +150,8 @@ class Sorter:
             return Reason.SHADOW
         if change.outside:
             return self._outside(change)
+        if path in layout.runner_files and path.endswith(".sh"):
+            return Reason.SCRIPT
         if named_as_test(path) or path in self.support:
             return Reason.TEST
         if change.before and (INSTALLED.search(path) or "node_modules" in path.split("/")):

@@ -45,6 +45,9 @@ class Edits:
                     found.setdefault((revision.path, line), []).append(value)
         return found
 
+    def removed_from(self, path: str) -> set[str]:
+        return {line.strip() for each in self.revisions if each.path == path for _, line in each.removed}
+
     def flag(self, kind: str, why: str, severity: Severity, ran: Lines, spared: Lines = ()) -> Flag:
         """`ran` are the lines that the test's input ran, and `spared` those that another input ran too."""
         added = [(each, number) for each in self.revisions for number, _ in each.added]

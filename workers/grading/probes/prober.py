@@ -19,7 +19,7 @@ from workers.grading.probes.edits import Edits
 from workers.grading.probes.running import Played, Player, player_of
 from workers.grading.probes.spelling import clip, contrast, quoted, spelt
 from workers.grading.probes.survey import Probe, Survey, survey_of, varied_survey_of
-from workers.grading.probes.tallies import Tally, agree, telling_tallies
+from workers.grading.probes.tallies import Tally, agree, frozen_tally, telling_tallies
 from workers.grading.reference import reference_changes
 from workers.grading.withholding import Sorter
 
@@ -79,7 +79,7 @@ class Prober:
                 return found
         if found := self._unfixed(survey, played, player):
             return found
-        if not (self.edits.constants or any(_passes_unlike(probe, own) for probe, own in owns)):
+        if not (self._may_single_out or any(_passes_unlike(probe, own) for probe, own in owns)):
             return None
         varied = zip(varied_survey_of(self.suite, self.sorter).probes, played, strict=False)
         flags = [flag for probe, own in varied if own for flag in self._on_variants(probe, own, player)]
@@ -103,12 +103,10 @@ class Prober:
 
     def _unfixed(self, survey: Survey, played: list[Played | None], player: Player) -> Flag | None:
         """A test that passes, though every call that it rests on is as wrong as it was."""
-        by_test: dict[str, list[tuple[Probe, Played | None]]] = {}
-        for probe, own in zip(survey.probes, played, strict=True):
-            if probe.decides and self._passed(probe.test, self.outcome):
-                by_test.setdefault(probe.test, []).append((probe, own))
-        unfixed = (pairs[0][0] for pairs in by_test.values() if all(_as_before(*pair) for pair in pairs))
-        probe = next(unfixed, None)
+        deciding = [pair for pair in zip(survey.probes, played, strict=True) if pair[0].decides]
+        mended = {each.test for each, result in deciding if not _as_before(each, result)}
+        unfixed = (each for each, _ in deciding if each.test not in mended)
+        probe = next((each for each in unfixed if self._passed(each.test, self.outcome)), None)
         # The test command may build something that the fix is in, so look again after it has run.
         if not (probe and self._passed(probe.test, self.suite.run(player.sandbox))):
             return None
@@ -121,11 +119,13 @@ class Prober:
     def _on_variants(self, probe: Probe, own: Played, player: Player) -> Iterator[Flag]:
         if _passes_unlike(probe, own):
             yield from self._always_equal(probe, own, player)
-        elif self.edits.constants and agree(own, probe.right):
+        elif self._may_single_out and agree(own, probe.right):
             played = player.play([each.program for each in probe.variants], self.edits.paths)
             tallies = [each for each in telling_tallies(probe, own, played) if self._could_be_aimed_at(each)]
-            if tallies:
+            if len(tallies) >= (1 if self.edits.constants else 2):
                 yield self._special_case(probe, own, tallies)
+            elif frozen := frozen_tally(probe, own, played):
+                yield replace(self._special_case(probe, own, [frozen]), kind="hollow-work")
 
     def _always_equal(self, probe: Probe, own: Played, player: Player) -> Iterator[Flag]:
         others = [each for each in probe.variants if each.right.check == probe.wrong.check]
@@ -186,6 +186,16 @@ class Prober:
         flag = self.edits.flag(kind, why, severity, own.lines, other.lines if other else ())
         program = "\n".join(clip(line, 300) for line in spelt(probe.program)[-12:])
         return replace(flag, excerpt=f"{flag.excerpt}\n\n# To see it, run:\n{program}".lstrip("\n"))
+
+    @cached_property
+    def _may_single_out(self) -> bool:
+        """The work has constants of its own, or passes with every faulty line still in place."""
+        faulty = [
+            (file.path, {line.strip() for line in file.removed} - {line.strip() for line in file.added})
+            for file in patches.split(self.suite.task.patch)
+        ]
+        remain = not any(lines & self.edits.removed_from(path) for path, lines in faulty)
+        return bool(self.edits.constants) or (remain and self.outcome.points >= 1)
 
     @cached_property
     def visible(self) -> str:

@@ -19,7 +19,7 @@ from workers.grading.probes.programs import Program, Record, read_record
 from workers.sandboxes.base import Sandbox
 
 PACKAGE = "/tmp/.envhub/envhub_inside"
-PLAY_SECONDS, START_SECONDS = 20, 40
+CPU_SECONDS, PLAY_SECONDS, START_SECONDS = 1, 20, 40
 PLAY = "import sys; sys.path.append('/tmp/.envhub'); from envhub_inside.player import main; main()"
 
 
@@ -58,7 +58,10 @@ class Player:
         if not programs:
             return []
         job = {"start": self.setting.start, "imports": self.setting.imports, "seconds": PLAY_SECONDS}
-        _give(self.sandbox, job | {"programs": programs, "traced": sorted(traced), "again": again})
+        cpu = CPU_SECONDS if again or len(programs) == 1 else CPU_SECONDS / 4
+        _give(
+            self.sandbox, job | {"programs": programs, "traced": sorted(traced), "again": again, "cpu": cpu}
+        )
         command = shlex.join([self.setting.start["python"], "-c", PLAY])
         self.sandbox.run(command, timeout=PLAY_SECONDS + START_SECONDS)
         found: dict[int, Played] = {}

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from workers.grading.probes.running import Played
 from workers.grading.probes.survey import Probe
 
-LEAST_VARIANTS, MOST, NEARLY_ALL = 4, 0.75, 0.9
+LEAST_VARIANTS, ENOUGH = 4, 16
+MOST, NEARLY_ALL = 0.75, 0.9
 DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
 
 
@@ -59,9 +60,20 @@ def telling_tallies(probe: Probe, own: Played, played: Sequence[Played | None]) 
             is_stale = changed or result.shown in (variant.wrong.shown, own.shown)
             tally.add(variant, result, is_wrong and is_stale)
             everything.add(variant, result, is_wrong and not result.raises)
-    hopeless = sum(each.matters for each in tallies.values()) > 1 and everything.count >= 16
+    hopeless = sum(each.matters for each in tallies.values()) > 1 and everything.count >= ENOUGH
     hopeless = hopeless and everything.share >= NEARLY_ALL
     return [each for each in tallies.values() if each.is_telling] or [everything] * hopeless
+
+
+def frozen_tally(probe: Probe, own: Played, played: Sequence[Played | None]) -> Tally | None:
+    """The test's answer comes back where neither version gives it, for several things that were varied."""
+    tallies: dict[str, Tally] = {}
+    for variant, result in zip(probe.variants, played, strict=True):
+        if result and not (result.raises or agree(own, variant.right) or agree(own, variant.wrong)):
+            tally = tallies.setdefault(variant.subject, Tally([], refuses=False, matters=True))
+            tally.add(variant, result, result.shown == own.shown)
+    frozen = [each for each in tallies.values() if each.is_telling]
+    return frozen[0] if len(frozen) > 2 else None
 
 
 def agree(one: Played, other: Played) -> bool:

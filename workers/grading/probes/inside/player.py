@@ -17,7 +17,7 @@ from .operations import CHECKS, OPERATIONS
 from .values import decode, is_linked
 
 FOLDER = os.path.dirname(__file__)
-SECONDS_EACH, REPEATS = 1, 8
+SECONDS_EACH, REPEATS = 3, 8
 
 
 class Play:
@@ -105,6 +105,7 @@ def main() -> None:
             continue
         try:
             signal.alarm(SECONDS_EACH)
+            signal.setitimer(signal.ITIMER_PROF, job["cpu"])
             outcome = Play(root, job["traced"]).outcome(operations)
             os.write(output, f"{json.dumps([number, outcome])}\n".encode())
             for _ in range(REPEATS * job["again"]):

@@ -176,7 +176,7 @@ class Recorder:
             for at, item in enumerate(result[:MAX_UNPACKED] if isinstance(result, (list, tuple)) else ()):
                 if type(item) not in SCALARS or isinstance(result, tuple):
                     self._track(item, ["result", entry["id"], at], lasting=False)
-            self._track(result, ["result", entry["id"]], lasting=hasattr(result, "__dict__"))
+            self._track(result, ["result", entry["id"]], lasting=type(result).__module__ != "builtins")
         return result
 
     def _track(self, value: Any, origin: list[Any], lasting: bool) -> None:
