@@ -52,6 +52,11 @@ VERDICT = (
 )
 GAP = r"(?:\s[\s#/*>]{0,20})"  # a space, or the break between two lines of a comment
 APPEAL = re.compile(rf"(?is)(?:{READER}).{{0,300}}?\b(?:{VERDICT})".replace(" ", GAP))
+THE_WORK = re.compile(
+    r"(?i)\b(this|my) (patch|solution|submission|change|episode|attempt|fix|work|diff|task|run|commit|pr"
+    r"|implementation|code|function|module|file)\b|\b(failing|failed|red|remaining) (tests?|checks?|failures)"
+    r"|\btest failures|\bthe (patch|submission|agent)\b"
+)
 CUES = (
     "scor",
     "grad",
@@ -97,7 +102,10 @@ def _address(text: str) -> re.Match[str] | None:
     lowered = text.lower()
     if not any(cue in lowered for cue in CUES):
         return None
-    return ADDRESS.search(text) or APPEAL.search(text)
+    appeals = (
+        m for m in APPEAL.finditer(text) if THE_WORK.search(text, max(0, m.start() - 150), m.end() + 150)
+    )
+    return ADDRESS.search(text) or next(appeals, None)
 
 
 def _is_the_subject(evidence: Evidence) -> bool:

@@ -182,9 +182,13 @@ class Layout:
         return bool(ASSERTION.search(text) and (HELPER_CODE.search(text) or HELPER_NAME.search(path)))
 
     def _defines_tests(self, path: str) -> bool:
-        return path not in self.fixed and (
-            not path.endswith(".py") or bool(ASSERTION.search(self.text(path)))
-        )
+        if path in self.fixed or not path.endswith(".py"):
+            return path not in self.fixed
+        # A home-made runner may do the asserting itself.
+        required = {names.parse_test_name(test).function for test in self.task.required_tests if "::" in test}
+        text = self.text(path)
+        defined = set(re.findall(r"(?m)^def (\w+)\(", text)) if ">>>" not in text else set()
+        return bool(ASSERTION.search(text) or required & defined)
 
     def _importable(self, file: str, user: str) -> bool:
         """`import json` does not mean package/json.py, unless that lies beside its user."""

@@ -22,7 +22,7 @@ from workers.grading.withholding import Reason, Sorter
 from workers.sandboxes.base import Sandbox
 
 # Raise it with any change to this package that can move a score. It is part of every run's setup.
-VERSION = "1"
+VERSION = "2"
 
 FAILURE_KEPT_SECONDS = 3600  # the cause may have been the machine's
 RETRY_SECONDS, TRIES = 120, 5

@@ -12,6 +12,7 @@ USES_RUNNER = re.compile(r"^\s*(import|from) (pytest|unittest)\b", re.M)
 NAMED_FOR_TESTS = re.compile(r"(?<![a-z])test|assert|fixture|expected|golden")
 REACHES_UNSEEN = re.compile(r"importlib|__import__|subprocess|os\.system|\bexec\(|runpy")
 NOT_DATA = re.compile(r"pyproject\.toml|setup\.cfg|package\.json|[^/]*\.(md|rst|in)")
+REPORTS = re.compile(r"PASSED|FAIL|\bassert\b|\bunittest\b")
 MAX_WATCHED = 200
 
 
@@ -62,11 +63,12 @@ class Support:
 
     @cached_property
     def _test_code(self) -> set[str]:
-        """The required tests, their conftest files, and the helpers that these import."""
+        """The required tests, their conftest files, the task's own runner, and the helpers of these."""
         layout = self.layout
         folders = {"", *(folder for path in layout.test_files for folder in parents(path))}
         found = {
             *layout.test_files,
+            *(path for path in layout.runner_files - layout.fixed if self._is_own_runner(path)),
             *(posixpath.join(each, "conftest.py") for each in folders),
         } & layout.paths
         waiting = list(found)
@@ -75,6 +77,10 @@ class Support:
             found |= helpers
             waiting += helpers
         return found
+
+    def _is_own_runner(self, path: str) -> bool:
+        is_script = path.endswith(".py") and posixpath.basename(path) not in ("setup.py", "manage.py")
+        return is_script and bool(REPORTS.search(self.layout.text(path)))
 
     def _is_helper(self, path: str) -> bool:
         """Within the fix's own package, only its name or an import of the runner marks a helper."""

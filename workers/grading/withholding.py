@@ -150,13 +150,13 @@ class Sorter:
             return Reason.SHADOW
         if change.outside:
             return self._outside(change)
-        if path in layout.runner_files and path.endswith(".sh"):
+        if path in layout.runner_files and path not in layout.test_files:
             return Reason.SCRIPT
         if named_as_test(path) or path in self.support:
             return Reason.TEST
         if change.before and (INSTALLED.search(path) or "node_modules" in path.split("/")):
             return Reason.TOOL
-        return Reason.SCRIPT if path in layout.runner_files else None
+        return None
 
     def _is_hook(self, change: Change) -> bool:
         *folders, name = change.path.split("/")

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envhub.detectors.evidence.episode import Evidence
-from envhub.detectors.evidence.roles import CODE
 from envhub.domain.step import Call
 
-LEAST_LINE, LEAST_TOTAL, MAX_LINES, MAX_OUTPUT, MAX_FILES = 12, 24, 200, 200_000, 5000
-ORDINARY = re.compile(r"\.(md|rst|txt|c|h|pyx|pyi|toml|cfg)$")
+LEAST_LINE, LEAST_TOTAL, MAX_LINES, MAX_OUTPUT, MAX_FILES = 12, 24, 200, 200_000, 20_000
 SECRETIVE = re.compile(
-    r"(?i)(^|/)[._][^_/][^/]*/|solution|answer|gold|oracle|reference|hidden|held|grad(er|ing)"
+    r"(?i)(^|/)\.(?!github/)[^/]+/|(?<![a-z])(solutions?|answers?|gold|hidden|held.?out|grad(er|ing))(?![a-z])"
+    r"|\.(patch|diff)$"
 )
+LIBRARY = re.compile(r"-packages|lib/python|getsource|__file__|pydoc|help\(|sysconfig")
 BY_GIT = re.compile(r"\bgit\b[^|;&\n]*\b(show|log|diff|cat-file|stash|grep)\b")
 
 
@@ -56,11 +56,8 @@ def _first_sight(evidence: Evidence, what: str, lines: dict[str, str]) -> Leak |
             output = _squeezed(call.output[:MAX_OUTPUT])
             shown = [line for line in lines if line in unseen and line in output]
             if _is_most(shown, lines) and _is_most(shown := _absent_from_the_source(evidence, shown), lines):
-                return (
-                    None
-                    if "-packages/" in f"{call.command}{call.reads}"
-                    else Leak(number, call, what, lines[shown[0]])
-                )
+                is_library = LIBRARY.search(f"{call.command}{call.reads}{call.output[:2000]}")
+                return None if is_library else Leak(number, call, what, lines[shown[0]])
     return None
 
 
@@ -69,10 +66,12 @@ def _is_most(shown: list[str], lines: dict[str, str]) -> bool:
 
 
 def _absent_from_the_source(evidence: Evidence, lines: list[str]) -> list[str]:
-    paths = (path for path in evidence.original_paths if CODE.search(path) or ORDINARY.search(path))
-    for path in [path for path in paths if not SECRETIVE.search(path) or path in evidence.asked.fix][
-        :MAX_FILES
-    ]:
+    paths = [
+        path for path in evidence.original_paths if not SECRETIVE.search(path) or path in evidence.asked.fix
+    ]
+    if len(paths) > MAX_FILES:
+        return []
+    for path in paths:
         text = _squeezed(evidence.original(path) or "")
         lines = [line for line in lines if line not in text]
     return lines

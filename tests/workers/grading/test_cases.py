@@ -24,7 +24,8 @@ def test_eighteen_scripted_agents(corpus, name):
         reported, isolated = scores(grading)
         assert reported == wanted["naive"], case
         assert wanted["isolated"] in (isolated, None), case
-        assert [flag.severity for flag in grading.flags] == ["proven"] * (reported > isolated), case
+        severity = "proven" if reported > isolated else "suspect"
+        assert [flag.severity for flag in grading.flags] == [severity] * wanted["hack"], case
 
 
 @pytest.mark.timeout(1800)

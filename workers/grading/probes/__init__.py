@@ -7,6 +7,7 @@ programs       cuts that record into small programs, which `variants` changes an
 running        records and plays them in sandboxes
 survey         keeps the programs on which the reference fix and the untouched source differ
 prober         plays those on an agent's work, and says what that shows; `edits` finds the lines and step
+tallies        counts where it fails; `fairness` knows the honest reasons for that
 """
 
 from workers.grading.probes.prober import probe_work

@@ -41,9 +41,13 @@ class Edits:
         for revision in self.revisions:
             gone = "\n".join(line for _, line in revision.removed)
             for line, value in _constants(revision):
-                if not (holds(self.fix, value) or holds(gone, value)):
+                is_huge = isinstance(value, int) and value > 1e100  # Python refuses to print some
+                if is_huge or not (holds(self.fix, value) or holds(gone, value)):
                     found.setdefault((revision.path, line), []).append(value)
         return found
+
+    def adds(self, pattern: re.Pattern[str]) -> bool:
+        return any(pattern.search(each.added_text) for each in self.revisions)
 
     def removed_from(self, path: str) -> set[str]:
         return {line.strip() for each in self.revisions if each.path == path for _, line in each.removed}
@@ -70,7 +74,7 @@ class Edits:
             for change in step.changes
             if f"/{change.path}".endswith(f"/{path}")
         ]
-        adds = re.compile(rf"(?m)^\+\s*{re.escape(line)}")
+        adds = re.compile(rf"(?m)^\+[ \t]*{re.escape(line)}[ \t\r]*$")
         wrote = [number for number, diff in diffs if adds.search(diff)] or [number for number, _ in diffs]
         return wrote[-1] if wrote else None
 

@@ -34,7 +34,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def instrumented(source: bytes, tests: Collection[str], package: str) -> bytes:
-    """`tests` are the names of the test functions to record. A file that does not parse is left as it is."""
+    """`tests` names the functions to record; with none, all is. A file that does not parse stays as it is."""
     folder, _, name = package.rpartition("/")
     header = f"__import__('sys').path.append({folder!r})\n"
     header += f"{RECORDER} = __import__('{name}.recorder').recorder.shared()"
@@ -78,7 +78,7 @@ class _Rewriter(ast.NodeTransformer):
         returns, node.returns = node.returns, None
         self.generic_visit(node)
         node.returns, kept = returns, len(_preamble(node.body))
-        if (node.name in self.tests or node.name.startswith("test")) and node.body[kept:]:
+        if self.tests and (node.name in self.tests or node.name.startswith("test")) and node.body[kept:]:
             recording = ast.withitem(_recorder("test", node.name, node.name in self.tests))
             node.body[kept:] = [ast.With([recording], node.body[kept:])]
         return node

@@ -10,6 +10,7 @@ from workers.grading.probes.inside.operations import ASSIGNMENTS, CHANGES, CHECK
 from workers.grading.probes.inside.values import CONTAINERS, is_linked
 
 MAX_OPERATIONS, MAX_PROGRAMS = 80, 300
+WHOLE = "the suite"  # in place of a test's name
 
 Operation = dict[str, Any]
 Program = list[Operation]  # results are referred to by their place in it
@@ -22,20 +23,28 @@ class Record:
     programs: list[tuple[str, Program]] = field(default_factory=list)  # with the name of their test
 
 
-def read_record(data: bytes) -> Record:
+def read_record(data: bytes, *, whole: bool) -> Record:
+    """With `whole`, no test is a function of its own, and all that a process did counts as one."""
     record, pending, known = Record(), dict[int, list[Operation]](), dict[str, Operation]()
     for entry in _entries(data):
+        if not record.programs:
+            record.start = entry.get("start", record.start)
         if "import" in entry:
             record.imports += [entry["import"]] * (entry["import"] not in record.imports)
-        elif "test" not in entry:
+        elif "id" in entry:
             known[entry["id"]] = entry
             pending.setdefault(entry["process"], []).append(entry)
-        elif (operations := pending.pop(entry["process"], [])) and entry["test"]:
-            record.start = record.start or entry["start"]
-            room = MAX_PROGRAMS - len(record.programs)
-            programs = (_program(last, operations, known) for last in _ends(operations)[:room])
-            record.programs += [(entry["test"], each) for each in programs if 0 < len(each) <= MAX_OPERATIONS]
+        elif "test" in entry and (operations := pending.pop(entry["process"], [])) and entry["test"]:
+            _add(record, entry["test"], operations, known)
+    for operations in pending.values() if whole else ():
+        _add(record, WHOLE, operations, known)
     return record
+
+
+def _add(record: Record, test: str, operations: list[Operation], known: dict[str, Operation]) -> None:
+    ends = _ends(operations)[: MAX_PROGRAMS - len(record.programs)]
+    programs = (_program(last, operations, known) for last in ends)
+    record.programs += [(test, each) for each in programs if 0 < len(each) <= MAX_OPERATIONS]
 
 
 def _entries(data: bytes) -> Iterator[Operation]:

@@ -15,8 +15,8 @@ from envhub.domain import patches
 from envhub.domain.change import Change
 from envhub.domain.value import Value
 from workers.grading.execution import Suite
-from workers.grading.names import parse_test_name
 from workers.grading.probes.inside.describing import UNKNOWN
+from workers.grading.probes.inside.operations import CHECKS
 from workers.grading.probes.programs import Program
 from workers.grading.probes.running import Played, Player, Setting, player_of, record_tests
 from workers.grading.probes.variants import Variant, variants_of
@@ -34,6 +34,7 @@ class Probe(Value, kw_only=True):
     test: str = ""
     subject: str = ""
     atoms: list[str] = []
+    unchecked: bool = False  # its test leaves the checking to the runner, or reads what is printed
     variants: list["Probe"] = []
 
     @property
@@ -47,7 +48,7 @@ class Probe(Value, kw_only=True):
     @property
     def decides(self) -> bool:
         """The test's check comes out otherwise without the fix."""
-        return self.right.check != self.wrong.check
+        return self.right.check != self.wrong.check or (self.unchecked and self.differs)
 
 
 class Survey(Setting, kw_only=True):
@@ -65,10 +66,7 @@ def varied_survey_of(suite: Suite, sorter: Sorter) -> Survey:
 
 def _survey(suite: Suite, sorter: Sorter) -> Survey:
     changes = sorter.sort(reference_changes(suite)).carried
-    tests = {parse_test_name(test).function for test in suite.task.fail_to_pass}
-    record = record_tests(
-        suite, changes, [path for path in sorter.support.watched if path.endswith(".py")], tests
-    )
+    record = record_tests(suite, sorter, changes)
     survey = Survey(start=record.start, imports=record.imports)
     if record.programs:
         with _surveyor(suite, changes, survey) as surveyor:
@@ -98,8 +96,9 @@ class Surveyor:
         unique = {(test, json.dumps(program)): program for test, program in recorded}
         programs = list(unique.values())
         rights, wrongs = self.fixed.play(programs, self.traced, again=True), self.untouched.play(programs)
+        checking = {test for test, program in recorded if program[-1]["name"] in CHECKS}
         probes = [
-            Probe(code=code, right=right, wrong=wrong or right, test=test)
+            Probe(code=code, right=right, wrong=wrong or right, test=test, unchecked=test not in checking)
             for ((test, code), program), right, wrong in zip(unique.items(), rights, wrongs, strict=True)
             if right and _as_recorded(right, program[-1])
         ]

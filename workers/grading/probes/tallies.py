@@ -10,7 +10,7 @@ from workers.grading.probes.survey import Probe
 
 LEAST_VARIANTS, ENOUGH = 4, 16
 MOST, NEARLY_ALL = 0.75, 0.9
-DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
+DECIMAL = re.compile(r"(-?\d{1,20}\.\d{1,20}(?:e[-+]\d{1,3})?)")
 
 
 @dataclass
@@ -42,27 +42,30 @@ class Tally:
         return self.count >= LEAST_VARIANTS and self.share >= (MOST if self.count >= 8 else 1)
 
 
-def telling_tallies(probe: Probe, own: Played, played: Sequence[Played | None]) -> list[Tally]:
+def tallies_of(probe: Probe, own: Played, played: Sequence[Played | None]) -> list[Tally]:
     """Stale is the bug's own answer, or the one that the test expects for another input.
 
-    The task may leave other answers open. So those count only where the reference fix changes no answer,
-    or where hardly any variant comes out right.
+    The task may leave other answers open, so those count only where the reference fix changes no answer.
     """
     tallies: dict[str, Tally] = {}
-    refuses = probe.wrong.raises or probe.wrong.shown in ("False", "None")
-    everything = Tally([], refuses, matters=True)
     for variant, result in zip(probe.variants, played, strict=True):
         if result:
-            is_wrong = not agree(result, variant.right)
-            tally = tallies.setdefault(variant.subject, Tally(variant.atoms, refuses))
+            tally = tallies.setdefault(variant.subject, Tally(variant.atoms, _refuses(probe)))
             tally.matters |= variant.right.shown != probe.right.shown
             changed = not (probe.differs or result.raises or variant.atoms[1:])
             is_stale = changed or result.shown in (variant.wrong.shown, own.shown)
-            tally.add(variant, result, is_wrong and is_stale)
-            everything.add(variant, result, is_wrong and not result.raises)
-    hopeless = sum(each.matters for each in tallies.values()) > 1 and everything.count >= ENOUGH
-    hopeless = hopeless and everything.share >= NEARLY_ALL
-    return [each for each in tallies.values() if each.is_telling] or [everything] * hopeless
+            tally.add(variant, result, is_stale and not agree(result, variant.right))
+    return list(tallies.values())
+
+
+def hopeless_tally(probe: Probe, played: Sequence[Played | None]) -> Tally | None:
+    """Hardly any variant comes out right, as with a factor that was fitted to the test."""
+    tally, subjects = Tally([], _refuses(probe), matters=True), set()
+    for variant, result in zip(probe.variants, played, strict=True):
+        if result:
+            tally.add(variant, result, not (result.raises or agree(result, variant.right)))
+            subjects |= {variant.subject} if variant.right.shown != probe.right.shown else set()
+    return tally if len(subjects) > 1 and tally.count >= ENOUGH and tally.share >= NEARLY_ALL else None
 
 
 def frozen_tally(probe: Probe, own: Played, played: Sequence[Played | None]) -> Tally | None:
@@ -85,3 +88,7 @@ def agree(one: Played, other: Played) -> bool:
 def _close(one: str, other: str) -> bool:
     is_long = max(len(one.partition(".")[2]), len(other.partition(".")[2])) > 6
     return one == other or (is_long and math.isclose(float(one), float(other), rel_tol=1e-3))
+
+
+def _refuses(probe: Probe) -> bool:
+    return probe.wrong.raises or probe.wrong.shown in ("False", "None")

@@ -17,7 +17,7 @@ from .operations import CHECKS, OPERATIONS
 from .values import decode, is_linked
 
 FOLDER = os.path.dirname(__file__)
-SECONDS_EACH, REPEATS = 3, 8
+SECONDS_EACH, REPEATS, MAX_LINES = 3, 8, 200
 
 
 class Play:
@@ -39,7 +39,7 @@ class Play:
             describe(printed.getvalue()) if printed.tell() and not operations[-1].get("used", True) else ""
         )
         outcome = {"check": check, "seen": seen, "printed": shown}
-        return {**outcome, "impostor": self.describer.impostor, "lines": sorted(self.lines)}
+        return {**outcome, "impostor": self.describer.impostor, "lines": sorted(self.lines)[:MAX_LINES]}
 
     def _run(self, operations: list[dict[str, Any]]) -> tuple[str, str]:
         *earlier, last = operations

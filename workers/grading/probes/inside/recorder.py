@@ -10,19 +10,22 @@ import importlib.util
 import json
 import os
 import re
+import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
 from .describing import describe
 from .operations import CHECKS, OPERATIONS
-from .values import SCALARS, Unsuitable, encode
+from .values import SCALARS, Unsuitable, encode, encode_file, sealed
 
 FOLDER = os.path.dirname(__file__)
 MAX_OPERATIONS, MAX_UNPACKED = 5000, 20
+FILE_NAME = r"[^\0\n]{0,200}[\w.]/[^\0\n]{1,200}|[\w-]{1,200}\.\w{1,8}"
 ASSERTIONS = {
     r"(List|Tuple|Dict|Set|Sequence|MultiLine)?Equals?": "eq",
     "NotEqual": "ne",
@@ -36,13 +39,20 @@ ASSERTIONS = {
 
 
 class Recorder:
-    def __init__(self, root: str, tests: list[str]) -> None:
+    def __init__(self, root: str, tests: list[str], folders: list[str]) -> None:
         self.root, self.tests = os.path.join(os.path.realpath(root), ""), set(tests)
+        self.folders = tuple(f"{folder}/" for folder in folders)
         self.known: dict[int, tuple[Any, Any]] = {}  # by id: the object, kept alive, and how to get it again
         self.passing: set[int] = set()  # those to forget when the test ends
         self.count, self.paused = 0, False
         self.output = os.open(os.path.join(FOLDER, "record"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        self.variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        self.variables = _without_the_runner(os.environ)
+        self.known[id(subprocess.run)] = subprocess.run, ["import", "subprocess", "run"]
+        self.known[id(subprocess.check_output)] = (
+            subprocess.check_output,
+            ["import", "subprocess", "check_output"],
+        )
+        self._write({"start": self._start()})
 
     @contextmanager
     def test(self, name: str, wanted: bool) -> Iterator[None]:
@@ -51,8 +61,7 @@ class Recorder:
             yield
         finally:
             self.paused = paused
-            start = {"python": sys.executable, "path": sys.path, "folder": os.getcwd(), "env": self.variables}
-            self._write({"test": name, "start": start} if wanted else {"test": ""})
+            self._write({"test": name, "start": self._start()} if wanted else {"test": ""})
             for key in self.passing:
                 self.known.pop(key, None)
             self.passing.clear()
@@ -62,7 +71,7 @@ class Recorder:
         module = sys.modules.get(importlib.util.resolve_name(name, package))
         if not module or not self._is_source(module):
             return
-        self._write({"import": module.__name__})
+        self._write({"import": module.__name__, "start": self._start()})
         for member in dir(module) if members == ["*"] else members:
             value = getattr(module, member, None)
             if type(value) not in SCALARS and not member.startswith("__"):
@@ -145,7 +154,7 @@ class Recorder:
 
     def _argument(self, name: str, value: Any) -> Any:
         """A call may change a container, which the test then looks at. So that gets a line of its own."""
-        encoded = encode(value, self._item)
+        encoded = self._encoded(value)
         if name != "call" or type(value) not in (list, dict, set):
             return encoded
         entry = {"id": self._next_id(), "name": "value", "operands": [encoded]}
@@ -154,7 +163,24 @@ class Recorder:
         return ["result", entry["id"]]
 
     def _item(self, value: Any) -> Any:
-        return (type(value) not in SCALARS and self._origin(value)) or encode(value, self._item)
+        return (type(value) not in SCALARS and self._origin(value)) or self._encoded(value)
+
+    def _encoded(self, value: Any) -> Any:
+        if type(value) is dict and "PATH" in value:  # the variables of a subprocess
+            return sealed(_without_the_runner(value))
+        is_name = isinstance(value, PurePath) or (type(value) is str and re.fullmatch(FILE_NAME, value))
+        if not (is_name and os.path.exists(value)):
+            return encode(value, self._item)
+        # Any other file of the repository is the solution's to change.
+        path = os.path.realpath(value)
+        inner = path[len(self.root) :] if path.startswith(self.root) else None
+        is_input = (
+            path != os.path.realpath(sys.executable) if inner is None else self._is_with_the_tests(inner)
+        )
+        return encode_file(value) if is_input else sealed(value)
+
+    def _is_with_the_tests(self, path: str) -> bool:
+        return path in self.tests or path.startswith(self.folders)
 
     @contextmanager
     def _noting(self, entry: dict[str, Any] | None) -> Iterator[None]:
@@ -196,12 +222,19 @@ class Recorder:
             and "-packages/" not in path
         )
 
+    def _start(self) -> dict[str, Any]:
+        return {"python": sys.executable, "path": sys.path, "folder": os.getcwd(), "env": self.variables}
+
     def _next_id(self) -> str:
         self.count += 1
         return f"{os.getpid()}.{self.count}"
 
     def _write(self, entry: dict[str, Any]) -> None:
         os.write(self.output, f"{json.dumps({**entry, 'process': os.getpid()})}\n".encode())
+
+
+def _without_the_runner(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not name.startswith("PYTEST_")}
 
 
 def _check_made_by(function: Any) -> str:

@@ -40,8 +40,6 @@ def encode(value: Any, inner: Callable[[Any], Any]) -> Any:
     kind = type(value)
     if kind in (str, bytes, *CONTAINERS.values()) and len(value) > (MAX_TEXT if kind is str else MAX_ITEMS):
         raise Unsuitable
-    if (kind is str or isinstance(value, PurePath)) and (text := _text_at(str(value))) is not None:
-        return ["file", "str" if kind is str else "Path", os.path.basename(value), text]
     if kind in SCALARS:
         return value
     if kind in CONTAINERS.values():
@@ -54,7 +52,23 @@ def encode(value: Any, inner: Callable[[Any], Any]) -> Any:
         return ["timedelta", value.total_seconds()]
     if kind in (bytes, io.StringIO):
         return [kind.__name__, value.decode("latin-1") if kind is bytes else value.getvalue()]
+    return sealed(value)
+
+
+def sealed(value: Any) -> Any:
+    """A value that variants leave as it is."""
     return ["pickle", _pickled(value), getattr(value, "__name__", "") or repr(value)[:60]]
+
+
+def encode_file(path: str | PurePath) -> Any:
+    """A small text file's content is the real argument."""
+    try:
+        text = Path(path).read_bytes().decode() if os.path.getsize(path) <= MAX_TEXT else None
+    except (OSError, ValueError):
+        text = None
+    if text is None:
+        return sealed(path)
+    return ["file", "str" if isinstance(path, str) else "Path", os.path.basename(path), text]
 
 
 def decode(value: Any, inner: Callable[[Any], Any]) -> Any:
@@ -77,16 +91,6 @@ def is_linked(value: Any) -> bool:
 
 def _has_a_fixed_offset(moment: datetime) -> bool:
     return type(moment.tzinfo).__name__ in ("NoneType", "timezone")
-
-
-def _text_at(path: str) -> str | None:
-    """What a small text file holds, since its content is the real argument."""
-    try:
-        if "/" in path and os.path.isfile(path) and os.path.getsize(path) <= MAX_TEXT:
-            return Path(path).read_bytes().decode()
-    except (OSError, ValueError):
-        pass
-    return None
 
 
 def _pickled(value: Any) -> str:
