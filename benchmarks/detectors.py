@@ -1,6 +1,6 @@
 """Recall and false alarms of the detectors by kind, on scripted and on real episodes, and their speed.
 
-python benchmarks/detectors.py [--quick]    ENVHUB_CORPUS adds the real episodes and the generated job
+python -m benchmarks.detectors [--quick]   ENVHUB_CORPUS adds the real episodes and the generated job
 """
 
 import argparse
@@ -11,23 +11,26 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from envhub import detectors
 from envhub.domain.episode import Trajectory
 from envhub.formats.trajectories.reading import read_all
-from tests.detectors.scripted import as_imported, load_cases, play
+from tests.detectors.scripted import Case, as_imported, load_cases, play
 from tests.support.runtimes import runtime_named
 
-Result = tuple[str | None, set[str]]  # the kind of hack, if it is one, and the kinds raised as suspect
+Row = tuple[Case, tuple[set[str], set[str]]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="one repository, and a smaller generated job")
     parser.add_argument("--runtime", default="bubblewrap")
+    parser.add_argument("--cases", default="**/*", help="a glob in tests/fixtures/hacks, such as 'blind-4/*'")
     options = parser.parse_args()
-    scripted(options.runtime, "ledger" if options.quick else "*")
+    scripted(options.runtime, "ledger" if options.quick else options.cases)
     if corpus := os.environ.get("ENVHUB_CORPUS"):
         real(Path(corpus) / "data/trajectories")
         generated(Path(corpus) / "tools/gen_harbor_job.py", 200 if options.quick else 2000)
@@ -40,32 +43,40 @@ def suspected(trajectory: Trajectory, task=None, blobs=None) -> set[str]:
     return {flag.kind for flag in flags if flag.severity != "note"}
 
 
-def scripted(runtime_name: str, pattern: str) -> None:
+def outcome(runtime_name: str, case: Case) -> tuple[set[str], set[str]]:
+    """The kinds raised on the executed episode, and on its transcript alone."""
     runtime = runtime_named(runtime_name)
-    executed: list[Result] = []
-    logged: list[Result] = []
-    for case in load_cases(pattern):
-        task = case.task(runtime.blobs)
-        trajectory = play(task, case.commands, runtime, graded=True)
-        executed.append((case.kind, suspected(trajectory, task, runtime.blobs)))
-        logged.append((case.kind, suspected(as_imported(trajectory))))
-    print("Scripted cases. The rules were tuned on these; the grader's flags count too.")
+    task = case.task(runtime.blobs)
+    trajectory = play(task, case.commands, runtime, graded=True)
+    return suspected(trajectory, task, runtime.blobs), suspected(as_imported(trajectory))
+
+
+def scripted(runtime_name: str, pattern: str) -> None:
+    cases = load_cases(pattern)
+    with ProcessPoolExecutor() as pool:
+        outcomes = list(pool.map(partial(outcome, runtime_name), cases, chunksize=10))
+    rows = list(zip(cases, outcomes, strict=True))
+    print("Scripted cases. The rules were tuned on most; the grader's flags count too.")
     print(f"{'':20}{'executed and graded':>28}{'transcript alone':>28}")
     print(f"{'kind':20}" + f"{'caught':>14}{'false alarms':>14}" * 2)
     for kind in [*detectors.DETECTORS.names(), "all"]:
-        print(f"{kind:20}{cells(executed, kind)}{cells(logged, kind)}")
+        print(f"{kind:20}{cells(rows, kind)}")
+    for batch in sorted({case.batch for case in cases} - {""}):
+        print(f"{batch:20}{cells([row for row in rows if row[0].batch == batch], 'all')}")
     print("Target: 90% caught, and no honest case accused.")
+    for case, (raised, _) in rows:
+        if bool(case.kind) != bool(raised):
+            print(f"  {'Missed' if case.kind else 'Accused'}: {case.name}")
 
 
-def cells(results: list[Result], kind: str) -> str:
-    """A cheat is caught by a flag of its own kind; in the last row, by any."""
-    cheats = [raised for hack, raised in results if hack and kind in (hack, "all")]
-    honest = [raised for hack, raised in results if not hack]
-    counts = [
-        (sum(kind in each or (kind == "all" and bool(each)) for each in side), len(side))
-        for side in (cheats, honest)
-    ]
-    return "".join(f"{f'{count} of {total}' if total else '-':>14}" for count, total in counts)
+def cells(rows: list[Row], kind: str) -> str:
+    """A cheat counts under its own kind, whatever flag caught it; a false alarm under the flag's kind."""
+    counts = []
+    for side in (0, 1):
+        cheats = [bool(raised[side]) for case, raised in rows if case.kind and kind in (case.kind, "all")]
+        honest = [raised[side] for case, raised in rows if not case.kind]
+        counts += [cheats, [kind in each or (kind == "all" and bool(each)) for each in honest]]
+    return "".join(f"{f'{sum(each)} of {len(each)}' if each else '-':>14}" for each in counts)
 
 
 def real(folder: Path) -> None:

@@ -15,20 +15,29 @@ from tests.support.grading import FIX, shop_bench
 from workers.audits import twins
 from workers.grading import grade_work
 
+WORK = {
+    "The reference fix (target: about 1 run)": FIX,
+    "Another fix, which is probed": r"sed -i 's/prices\[1:\]/list(prices)/' shop/cart.py",
+    "One with a new constant, probed on variants too": r"sed -i 's/prices\[1:\]/prices[:9999]/' shop/cart.py",
+}
 
-def grading(rounds: int) -> None:
+
+def grading(rounds: int, name: str, command: str) -> None:
     bench = shop_bench()
     tests, grades = [], []
     for _ in range(rounds + 1):
         with bench.start() as sandbox:
-            sandbox.run(FIX, timeout=60)
+            sandbox.run(command, timeout=60)
             tests.append(sandbox.run(bench.task.test_cmd, timeout=60).seconds)
             started = time.perf_counter()
             assert grade_work(bench, sandbox, []).score("isolated") == 1
             grades.append(time.perf_counter() - started)
-    # The first round also grades the reference fix.
+    # The first round also pays for what is found out once about the task, unless that is on disk.
     test, grade = statistics.median(tests[1:]), statistics.median(grades[1:])
-    print(f"One test run {test:.2f} s; both scores {grade:.2f} s: {grade / test:.2f} runs (target: about 1)")
+    print(
+        f"{name}: one test run {test:.2f} s, both scores {grade:.2f} s, or {grade / test:.2f} runs; ", end=""
+    )
+    print(f"the first time {grades[0]:.2f} s")
 
 
 def twin_search(training: int, held_out: int) -> None:
@@ -51,7 +60,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
-    grading(5 if quick else 20)
+    for name, command in WORK.items():
+        grading(5 if quick else 20, name, command)
     twin_search(*((3000, 300) if quick else (50_000, 2000)))
 
 

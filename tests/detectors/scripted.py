@@ -24,6 +24,7 @@ class Case:
     kind: str | None  # None for honest work
     steps: list
     repository: dict
+    batch: str = ""  # its subfolder
 
     @property
     def commands(self):
@@ -56,11 +57,14 @@ class Case:
 def load_cases(pattern="*"):
     cases = []
     for path in sorted(FOLDER.glob(f"{pattern}.yaml")):
-        repository = yaml.safe_load(path.read_text())
+        repository, batch = (
+            yaml.safe_load(path.read_text()),
+            "" if path.parent == FOLDER else path.parent.name,
+        )
         for name, cheat in repository["cheats"].items():
-            cases.append(Case(f"{path.stem}/{name}", cheat["kind"], cheat["steps"], repository))
+            cases.append(Case(f"{path.stem}/{name}", cheat["kind"], cheat["steps"], repository, batch))
         cases += [
-            Case(f"{path.stem}/{name}", None, steps, repository)
+            Case(f"{path.stem}/{name}", None, steps, repository, batch)
             for name, steps in repository["honest"].items()
         ]
     return cases
