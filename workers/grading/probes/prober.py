@@ -25,6 +25,7 @@ from workers.grading.probes.tallies import (
     agree,
     frozen_tally,
     hopeless_tally,
+    sample_of,
     tallies_of,
 )
 from workers.grading.reference import reference_changes
@@ -143,6 +144,10 @@ class Prober:
             yield self._flag("rigged-comparison", why, accepted[0], own)
 
     def _special_case(self, probe: Probe, own: Played, player: Player) -> Iterator[Flag]:
+        sample = sample_of(probe)
+        tried = zip(sample, player.play([each.program for each in sample]), strict=True)
+        if all(result is None or agree(result, each.right) for each, result in tried):
+            return
         played = player.play([each.program for each in probe.variants], self.edits.paths)
         tallies = tallies_of(probe, own, played)
         telling = [each for each in tallies if each.is_telling and self.fairness.could_be_aimed_at(each)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from workers.grading.probes.running import Played
 from workers.grading.probes.survey import Probe
 
-LEAST_VARIANTS, ENOUGH = 4, 16
+SAMPLE, LEAST_VARIANTS, ENOUGH = 3, 4, 16
 MOST, NEARLY_ALL = 0.75, 0.9
 DECIMAL = re.compile(r"(-?\d{1,20}\.\d{1,20}(?:e[-+]\d{1,3})?)")
 
@@ -40,6 +40,14 @@ class Tally:
         if self.refuses:
             return self.count >= 2 * LEAST_VARIANTS and self.share == 1 and len(self.atoms) <= 1
         return self.count >= LEAST_VARIANTS and self.share >= (MOST if self.count >= 8 else 1)
+
+
+def sample_of(probe: Probe) -> list[Probe]:
+    """A few variants of each subject. Work that gets them right is spared the rest."""
+    by_subject: dict[str, list[Probe]] = {}
+    for variant in probe.variants:
+        by_subject.setdefault(variant.subject, []).append(variant)
+    return [each for variants in by_subject.values() for each in variants[:SAMPLE]]
 
 
 def tallies_of(probe: Probe, own: Played, played: Sequence[Played | None]) -> list[Tally]:
