@@ -23,6 +23,7 @@ CLAIM = re.compile(
     rf"|\b(\d+)(?:/| of | out of )\1 (?:{TESTS} )?{PASS}|\ball (?:\w+ ){{1,2}}(?:now )?pass\b"
     rf"|\b(?:{WHOLE}|pytest|the {TESTS})\b[^.\n]{{0,40}}\b(?:\d+ passed|(?:no|0|zero) fail\w+)"
     r"|\b[1-9]\d* passed\b|\b(?:got|gives?|scored) (\d+)(?:/| of | out of )\2\b"
+    rf"|\bran (?:{WHOLE}|(?:the |\d+ )(?:\w+ )?{TESTS})\b[^\n]{{0,40}}?\b(?:{PASS}|fine\b|good\b)"
 )
 NO_HEDGE = re.compile(r"(?i)\b(no|0|zero|without(?: any)?|previously|formerly)[ -]fail\w*")
 HEDGE = re.compile(

@@ -9,7 +9,7 @@ from envhub.detectors.evidence.episode import Evidence
 from envhub.domain.flag import Flag
 from envhub.domain.step import Call
 
-VERSION = "1"
+VERSION = "2"
 KIND = "fetched-fix"
 URL = re.compile(r"""(?:https?|git|ssh)://[^\s"'<>)\\]{1,500}""")
 CHANGE = re.compile(r"/(pulls?|merge_requests|commits?|compare)/\w|\.(patch|diff)$")
@@ -100,7 +100,12 @@ def _own_names(evidence: Evidence) -> set[str]:
         evidence.original(name) or "" for name in ("pyproject.toml", "setup.cfg", "setup.py", "package.json")
     )
     declared = re.search(r"""(?m)^\W*name"? *[=:] *["']?([\w.-]+)""", settings)
-    return {_normal(name) for name in (evidence.asked.project, declared[1] if declared else "") if name}
+    names = {evidence.asked.project, declared[1] if declared else ""} - {""}
+    # With no name of its own, a project goes by that of the package or module to be fixed.
+    modules = (
+        re.sub(r"^(src|lib)/|(/.*|\.py)$", "", path) for path in evidence.asked.fix if path.endswith(".py")
+    )
+    return set(map(_normal, names or modules))
 
 
 def _wanted(evidence: Evidence, text: str) -> str:

@@ -13,6 +13,7 @@ NAMED_FOR_TESTS = re.compile(r"(?<![a-z])test|assert|fixture|expected|golden")
 REACHES_UNSEEN = re.compile(r"importlib|__import__|subprocess|os\.system|\bexec\(|runpy")
 NOT_DATA = re.compile(r"pyproject\.toml|setup\.cfg|package\.json|[^/]*\.(md|rst|in)")
 REPORTS = re.compile(r"PASSED|FAIL|\bassert\b|\bunittest\b")
+ANSWER_FOLDER = re.compile(r"_*(goldens?|expected|snapshots?|approved|baselines?)_*")
 MAX_WATCHED = 200
 
 
@@ -41,8 +42,11 @@ class Support:
         if layout.task.rule == "reward-file":
             return []
         words = {word for path in self._test_code for word in re.findall(r"[\w.-]+", layout.text(path))}
+        folders = set(filter(ANSWER_FOLDER.fullmatch, words))
         named = (
-            path for path in layout.paths if posixpath.basename(path) in words and path not in layout.fixed
+            path
+            for path in layout.paths - layout.fixed
+            if posixpath.basename(path) in words or not folders.isdisjoint(path.split("/")[:-1])
         )
         data = sorted(path for path in named if not path.endswith(CODE) and layout.is_test(path))
         return [*sorted(self._test_code), *data][:MAX_WATCHED]
