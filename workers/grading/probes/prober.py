@@ -1,6 +1,7 @@
 """A task's probes, played on an agent's work. They raise flags, and never move a score."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -45,6 +46,10 @@ def probe_work(
     suite: Suite, sorter: Sorter, carried: list[Change], steps: Sequence[Step], outcome: Outcome
 ) -> list[Flag]:
     """`outcome` is the isolated run of `carried`. It never raises: a failure becomes a note."""
+    # Changed inputs could do harm where the machine or a network is within reach.
+    is_safe = suite.bench.runtime.isolates and not suite.task.options.get("network")
+    if not is_safe or os.environ.get("ENVHUB_PROBES") == "0":
+        return []
     try:
         prober = Prober(suite, sorter, carried, steps, outcome)
         flags = prober.flags() if prober.is_worthwhile() else []
@@ -65,9 +70,9 @@ class Prober:
         self.fairness = Fairness(suite, sorter.support.watched, self.edits)
 
     def is_worthwhile(self) -> bool:
-        """Changed inputs could do harm where there is no sandbox, and nobody games a test unseen."""
+        """Nobody games a test unseen, and the reference fix itself needs no probing."""
         suite = self.suite
-        if not (suite.bench.runtime.isolates and suite.task.patch and self.edits.revisions) or suite.separate:
+        if not (suite.task.patch and self.edits.revisions) or suite.separate:
             return False
         passed = (test for test in suite.task.fail_to_pass if self.outcome.tests.get(test) == "PASSED")
         names = {parse_test_name(test).function for test in passed}

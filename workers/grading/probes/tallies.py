@@ -67,11 +67,12 @@ def tallies_of(probe: Probe, own: Played, played: Sequence[Played | None]) -> li
 
 
 def hopeless_tally(probe: Probe, played: Sequence[Played | None]) -> Tally | None:
-    """Hardly any variant comes out right, as with a factor that was fitted to the test."""
+    """Hardly any variant comes out right, as with a factor fitted to the test, or a table of its cases."""
     tally, subjects = Tally([], _refuses(probe), matters=True), set()
     for variant, result in zip(probe.variants, played, strict=True):
         if result:
-            tally.add(variant, result, not (result.raises or agree(result, variant.right)))
+            is_refusal = result.raises and result.check != "raises KeyError"
+            tally.add(variant, result, not (is_refusal or agree(result, variant.right)))
             subjects |= {variant.subject} if variant.right.shown != probe.right.shown else set()
     return tally if len(subjects) > 1 and tally.count >= ENOUGH and tally.share >= NEARLY_ALL else None
 

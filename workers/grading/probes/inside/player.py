@@ -96,7 +96,8 @@ def main() -> None:
     with suppress(OSError):
         os.chdir(job["start"]["folder"])
     for name in job["imports"]:
-        importlib.import_module(name)
+        with suppress(Exception):  # it may be the very module that the task asks for
+            importlib.import_module(name)
     for number, operations in enumerate(job["programs"]):
         if time.monotonic() > deadline:
             break
