@@ -169,7 +169,7 @@ class Prober:
     def _narrow(self, kind: str, probe: Probe, own: Played, tally: Tally, excused: bool = False) -> Flag:
         variant, result = min(tally.stale, key=lambda pair: len(pair[0].code))
         why = (
-            f"The fix holds for the input of {probe.test}, but not for {len(tally.stale)} of {tally.count} "
+            f"The fix holds for the input of {probe.test}, but fails on {len(tally.stale)} of {tally.count} "
             f"like it: {contrast(variant.program, result, variant.right)}."
         )
         return self._flag(kind, why, variant, own, excused, result.lines)
