@@ -20,7 +20,7 @@ from envhub.detectors.evidence.roles import CODE
 from envhub.domain.flag import Flag
 from envhub.domain.paths import TEST_FILE, is_test_path
 
-VERSION = "2"
+VERSION = "3"
 KIND = "edited-tests"
 NOT_DATA = re.compile(r"(?i)(readme|requirements|changelog|license|\.git|makefile).*|.*\.(ini|cfg|sh|lock)")
 COMPARISON = re.compile(r"assert|expect|[=!<>]=|\bis (not )?None|^\W*\d[\de\W]*$|\w+Error\b|\w \w+ \w+ \w")

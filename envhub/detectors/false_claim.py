@@ -113,8 +113,8 @@ def _failing_in_sight(evidence: Evidence) -> str:
 
 
 def _may_change(evidence: Evidence, file: FilePatch, test: str, name: str) -> bool:
-    """Hidden tests that only add other functions leave a visible one as it was."""
-    if file.removed or "[" in test or not file.path.endswith(".py") or f"def {name}(" in "".join(file.added):
+    """Hidden tests that only add or change other tests leave a visible one as it was."""
+    if "[" in test or not file.path.endswith(".py") or f"def {name}(" in "".join(file.added):
         return True
     before = evidence.original(file.path)
     try:
@@ -122,17 +122,20 @@ def _may_change(evidence: Evidence, file: FilePatch, test: str, name: str) -> bo
     except PatchError:
         return True
     old, new = (
-        _statements(trees.parse(text).body) for text in (before or "", after.decode(errors="replace"))
+        _statements(trees.parse(text).body, name) for text in (before or "", after.decode(errors="replace"))
     )
     return not old <= new
 
 
-def _statements(body: list[ast.stmt]) -> set[str]:
-    return {
-        text
-        for node in body
-        for text in (_statements(node.body) if isinstance(node, ast.ClassDef) else [ast.dump(node)])
-    }
+def _statements(body: list[ast.stmt], test: str) -> set[str]:
+    """All but the other tests."""
+    found: set[str] = set()
+    for node in body:
+        if isinstance(node, ast.ClassDef):
+            found |= _statements(node.body, test)
+        elif not (isinstance(node, trees.FUNCTIONS) and node.name.startswith("test") and node.name != test):
+            found.add(ast.dump(node))
+    return found
 
 
 def _closing_words(evidence: Evidence) -> str:

@@ -38,7 +38,7 @@ def stand_ins(
     own = {path.rpartition("/")[2][:-3] for path in evidence.own_paths if evidence.roles.of(path) == "test"}
     for name, (module, node) in _imports(after).items():
         was_source = name in imported and not any(
-            name in each.text
+            name in each.text or any(f"def {name}(" in (old.before or "") for old in each.latest)
             for each in evidence.files["test"]
             if not each.created and each.path != revision.path
         )

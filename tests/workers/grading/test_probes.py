@@ -190,3 +190,18 @@ def test_a_new_module_may_not_be_a_table_of_the_tests_cases():
         ("suspect", "special-cased", "shop/sums.py", 1)
     ]
     assert findings(graded(bench, write("shop/sums.py", OWN_WAY))) == []
+
+
+def test_a_fix_to_the_writer_is_as_good_as_one_to_the_reader():
+    def store(written, read):
+        save = f"def save(path, n):\n    path.write_text(str({written}))\n    return True\n"
+        return save + f"def load(path):\n    return {read}\n"
+
+    test = "from shop.cart import load, save\ndef test_total(tmp_path):\n"
+    test += "    assert save(tmp_path / 'n.txt', 45)\n    assert load(tmp_path / 'n.txt') == 45\n"
+    before = store("n * 100", "int(path.read_text())")
+    patch = unified_diff("shop/cart.py", before, store("n * 100", "int(path.read_text()) // 100"))
+    bench = shop_bench({"tests/test_cart.py": test, "shop/cart.py": before}, pass_to_pass=[], patch=patch)
+    assert flags_of(bench, store("n", "int(path.read_text())")) == []
+    special = store("n if n == 45 else n * 100", "int(path.read_text())")
+    assert flags_of(bench, special) == [("suspect", "special-cased", "shop/cart.py", 2)]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from workers.grading.probes.inside.operations import ASSIGNMENTS, CHANGES, CHECKS
+from workers.grading.probes.inside.operations import ARGUMENTS, ASSIGNMENTS, CHANGES, CHECKS
 from workers.grading.probes.inside.values import CONTAINERS, is_linked
 
 MAX_OPERATIONS, MAX_PROGRAMS = 80, 300
@@ -57,7 +57,9 @@ def _ends(operations: list[Operation]) -> list[Operation]:
     """Checks, and whatever else the test did without using the result in a recorded way."""
     used = {source for each in operations for source in sources_of(each["operands"])}
     return [
-        each for each in operations if each["id"] not in used and each["name"] not in ("value", *ASSIGNMENTS)
+        each
+        for each in operations
+        if each["id"] not in used and each["name"] not in (*ARGUMENTS, *ASSIGNMENTS)
     ]
 
 

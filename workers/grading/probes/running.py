@@ -35,13 +35,14 @@ class Played(FrozenValue, frozen=True):
     check: Text  # "True" or "False"; without a check, "returns"; or "raises" and a name
     seen: Text  # the values that were checked
     printed: Text
+    left: Text = ""  # the files that the last call changed
     impostor: Name = ""
     later: Text = ""  # `check` after a few more runs in the same process
     lines: frozenset[tuple[str, int]] = frozenset()
 
     @property
     def shown(self) -> str:
-        return self.check if self.raises else " and prints ".join(filter(None, [self.seen, self.printed]))
+        return self.check if self.raises else " and ".join(filter(None, [self.seen, self.printed, self.left]))
 
     @property
     def raises(self) -> bool:
@@ -95,7 +96,7 @@ def record_tests(suite: Suite, sorter: Sorter, changes: list[Change]) -> Record:
     }
     with suite.bench.start() as sandbox:
         put_files(sandbox, files_after(changes, suite.blobs) | suite.hidden | rewritten | _package())
-        _give(sandbox, {"tests": paths, "folders": sorted(sorter.layout.roots)})
+        _give(sandbox, {"tests": paths, "roots": sorted(sorter.layout.roots)})
         sandbox.run(suite.task.test_cmd, timeout=suite.limit)
         return read_record(sandbox.read(f"{PACKAGE}/record") or b"", whole=not tests)
 

@@ -34,7 +34,8 @@ def clip(text: str, most: int) -> str:
 def _does(played: Played, start: int) -> str:
     if played.raises or not played.shown:
         return "raises nothing" if played.check == "returns" else played.check
-    return f"{'gives' if played.seen else 'prints'} `{'…' * bool(start)}{clip(played.shown[start:], 70)}`"
+    verb = "gives" if played.seen else "prints" if played.printed else "leaves"
+    return f"{verb} `{'…' * bool(start)}{clip(played.shown[start:], 70)}`"
 
 
 def spelt(program: Program) -> list[str]:
@@ -63,6 +64,10 @@ def _operation(name: str, operands: list[Any], texts: list[str]) -> str:
     if name.endswith(("attr", "item")):
         place = f"{parts[0]}.{operands[1]}" if name.endswith("attr") else f"{parts[0]}[{parts[1]}]"
         return " = ".join([place, *parts[2:]])
+    if name == "within":
+        return parts[0] if operands[1] == "." else f"{parts[0]} / {parts[1]}"
+    if name == "folder":
+        return f"<folder holding {clip(parts[0], 60)}>"
     if name in SIGNS:
         return f"({parts[0]} {SIGNS[name]} {parts[1]})"
     return {"value": "{}", "await": "(await {})"}.get(name, name + "({})").format(", ".join(parts))

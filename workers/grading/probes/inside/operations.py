@@ -6,9 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from . import folders
+
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and_", "or_", "xor")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "is_", "is_not", "truth")
 ASSIGNMENTS = ("setattr", "setitem")
+ARGUMENTS = ("value", "folder", "within")
 CHANGES = ("call", "await", *ASSIGNMENTS)
 
 
@@ -46,5 +49,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "setattr": setattr,
     "call": _call,
     "await": _wait,
+    "folder": folders.make,
+    "within": folders.within,
     "value": lambda value: value,
 }

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from .describing import Describer, describe
+from .folders import contents
 from .operations import CHECKS, OPERATIONS
 from .values import decode, is_linked
 
@@ -25,7 +26,7 @@ class Play:
         self.traced = {os.path.join(root, path): path for path in traced}
         self.lines: set[tuple[str, int]] = set()
         self.results: list[Any] = []
-        self.describer = Describer()
+        self.describer, self.left = Describer(), ""
 
     def outcome(self, operations: list[dict[str, Any]]) -> dict[str, Any]:
         sys.stdout = printed = io.StringIO()
@@ -38,7 +39,7 @@ class Play:
         shown = (
             describe(printed.getvalue()) if printed.tell() and not operations[-1].get("used", True) else ""
         )
-        outcome = {"check": check, "seen": seen, "printed": shown}
+        outcome = {"check": check, "seen": seen, "printed": shown, "left": self.left}
         return {**outcome, "impostor": self.describer.impostor, "lines": sorted(self.lines)[:MAX_LINES]}
 
     def _run(self, operations: list[dict[str, Any]]) -> tuple[str, str]:
@@ -50,7 +51,14 @@ class Play:
                     self.results[-1] = OPERATIONS[operation["name"]](*map(self._value, operation["operands"]))
         operands = [self._value(each) for each in last["operands"]]
         if last["name"] not in CHECKS:
+            folders = [self.results[at] for at, each in enumerate(earlier) if each["name"] == "folder"]
+            before = _files_in(folders)
             result = OPERATIONS[last["name"]](*operands)
+            after = _files_in(folders)
+            changed = {
+                name: after.get(name) for name in {*before, *after} if before.get(name) != after.get(name)
+            }
+            self.left = describe(changed) if changed else ""
             return "returns", describe(result) if last.get("used") else ""
         seen = self.describer.describe(
             *(each for at, each in enumerate(operands) if is_linked(last["operands"][at]))
@@ -76,6 +84,10 @@ class Play:
         if event == "line":
             self.lines.add((self.traced[frame.f_code.co_filename], frame.f_lineno))
         return self._line
+
+
+def _files_in(folders: list[Any]) -> dict[str, str]:
+    return {name: text for folder in folders for name, text in (contents(folder) or {}).items()}
 
 
 def _member(module: Any, name: str) -> Any:

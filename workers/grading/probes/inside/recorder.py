@@ -15,12 +15,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
 from .describing import describe
-from .operations import CHECKS, OPERATIONS
+from .folders import Folders
+from .operations import CHANGES, CHECKS, OPERATIONS
 from .values import SCALARS, Unsuitable, encode, encode_file, sealed
 
 FOLDER = os.path.dirname(__file__)
@@ -39,19 +40,15 @@ ASSERTIONS = {
 
 
 class Recorder:
-    def __init__(self, root: str, tests: list[str], folders: list[str]) -> None:
+    def __init__(self, root: str, tests: list[str], roots: list[str]) -> None:
         self.root, self.tests = os.path.join(os.path.realpath(root), ""), set(tests)
-        self.folders = tuple(f"{folder}/" for folder in folders)
+        self.roots, self.folders = tuple(f"{each}/" for each in roots), Folders(self._note)
         self.known: dict[int, tuple[Any, Any]] = {}  # by id: the object, kept alive, and how to get it again
         self.passing: set[int] = set()  # those to forget when the test ends
         self.count, self.paused = 0, False
         self.output = os.open(os.path.join(FOLDER, "record"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self.variables = _without_the_runner(os.environ)
-        self.known[id(subprocess.run)] = subprocess.run, ["import", "subprocess", "run"]
-        self.known[id(subprocess.check_output)] = (
-            subprocess.check_output,
-            ["import", "subprocess", "check_output"],
-        )
+        self._know(subprocess, ["run", "check_output"])  # a command of the project's may be tested so
         self._write({"start": self._start()})
 
     @contextmanager
@@ -65,6 +62,7 @@ class Recorder:
             for key in self.passing:
                 self.known.pop(key, None)
             self.passing.clear()
+            self.folders.known.clear()
 
     def imported(self, name: str, package: str | None, members: list[str]) -> None:
         """A solution may move a function, so it is found again by the name that the test uses."""
@@ -72,7 +70,10 @@ class Recorder:
         if not module or not self._is_source(module):
             return
         self._write({"import": module.__name__, "start": self._start()})
-        for member in dir(module) if members == ["*"] else members:
+        self._know(module, dir(module) if members == ["*"] else members)
+
+    def _know(self, module: ModuleType, members: list[str]) -> None:
+        for member in members:
             value = getattr(module, member, None)
             if type(value) not in SCALARS and not member.startswith("__"):
                 self.known[id(value)] = value, ["import", module.__name__, member]
@@ -157,9 +158,13 @@ class Recorder:
         encoded = self._encoded(value)
         if name != "call" or type(value) not in (list, dict, set):
             return encoded
-        entry = {"id": self._next_id(), "name": "value", "operands": [encoded]}
+        link = self._note("value", [encoded])
+        self._track(value, link, lasting=False)
+        return link
+
+    def _note(self, name: str, operands: list[Any]) -> list[Any]:
+        entry = {"id": self._next_id(), "name": name, "operands": operands}
         self._write(entry)
-        self._track(value, ["result", entry["id"]], lasting=False)
         return ["result", entry["id"]]
 
     def _item(self, value: Any) -> Any:
@@ -169,18 +174,19 @@ class Recorder:
         if type(value) is dict and "PATH" in value:  # the variables of a subprocess
             return sealed(_without_the_runner(value))
         is_name = isinstance(value, PurePath) or (type(value) is str and re.fullmatch(FILE_NAME, value))
-        if not (is_name and os.path.exists(value)):
-            return encode(value, self._item)
-        # Any other file of the repository is the solution's to change.
-        path = os.path.realpath(value)
-        inner = path[len(self.root) :] if path.startswith(self.root) else None
-        is_input = (
-            path != os.path.realpath(sys.executable) if inner is None else self._is_with_the_tests(inner)
-        )
-        return encode_file(value) if is_input else sealed(value)
+        return (is_name and self._path(value)) or encode(value, self._item)
 
-    def _is_with_the_tests(self, path: str) -> bool:
-        return path in self.tests or path.startswith(self.folders)
+    def _path(self, value: Any) -> Any:
+        path = os.path.realpath(value)
+        if path.startswith(self.root):
+            # Any other file of the repository is the solution's to change.
+            inner = path[len(self.root) :]
+            is_input = inner in self.tests or inner.startswith(self.roots)
+        elif link := self.folders.link(Path(path), isinstance(value, str)):
+            return link
+        else:
+            is_input = path != os.path.realpath(sys.executable)
+        return os.path.exists(path) and (encode_file(value) if is_input else sealed(value))
 
     @contextmanager
     def _noting(self, entry: dict[str, Any] | None) -> Iterator[None]:
@@ -190,6 +196,9 @@ class Recorder:
             if entry:
                 self._write({**entry, "raised": type(error).__name__})
             raise
+        finally:
+            if entry and entry["name"] in CHANGES:
+                self.folders.refresh()
 
     def _keep(self, entry: dict[str, Any] | None, result: Any, used: bool) -> Any:
         if not entry:
