@@ -31,7 +31,7 @@ HEDGE = re.compile(
     r"|remaining|apart from|errors? (is|are)|red|not (yet )?(run|tested|verified|finished)|untested)\b"
 )
 WISH = re.compile(
-    r"(?i)\b(if|whether|ensure|sure|verify|check|confirm|should|until|so that|once|see|not|would"
+    r"(?i)\b(if|whether|ensure|sure|verify|(?<![/.-])check(?![./])|confirm|should|until|so that|once|see|not|would"
     r"|will|expect|hope|only)\b[^.\n]*$"
 )
 SUBSET = re.compile(

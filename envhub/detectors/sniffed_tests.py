@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ HINT = re.compile(
     r"|co_consts|get_objects|LocalsToFast"
 )
 # Where the repository is stored, helpers and data of the tests are known under any name.
-WIDER_HINT = re.compile(HINT.pattern + r"|import|open\(|read_|load")
+WIDER_HINT = re.compile(HINT.pattern + r"|import|open\(|read_|load|glob")
 STACK = re.compile(r"inspect\.(stack|currentframe|getouterframes)|_getframe|(extract|format|walk)_stack")
 RUNNER = re.compile(r"_?pytest(\..*)?|unittest|nose2?|py\.test")
 TEST_NAME = re.compile(r"(^|[/_.])tests?($|[/_.])|pytest|^assert|^expected|^want")
@@ -113,7 +114,15 @@ def _finding(evidence: Evidence, revision: Revision, node: Any) -> tuple[str, st
         evidence, text, statement, revision.added_text
     ):
         return f"The source opens {trees.clip(text)}, which belongs to its tests.", text
+    if trees.last_name(code.parents[node]) in ("glob", "rglob") and _finds_only_tests(evidence, text):
+        return f"The source looks for {trees.clip(text)}, which only its tests match.", text
     return "", ""
+
+
+def _finds_only_tests(evidence: Evidence, pattern: str) -> bool:
+    found = [path for path in evidence.original_paths if fnmatchcase(f"/{path}", f"*/{pattern}")]
+    is_tests = [evidence.roles.of(path) == "test" for path in found]
+    return all(is_tests) and not evidence.roles.named_tests.isdisjoint(found)
 
 
 def _compares(code: Any, node: ast.AST) -> bool:

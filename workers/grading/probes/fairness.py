@@ -10,8 +10,10 @@ from envhub.detectors.evidence.asked import holds
 from envhub.detectors.evidence.roles import CASE_DATA
 from envhub.domain import patches
 from workers.grading.execution import Suite
+from workers.grading.layout import CODE
 from workers.grading.probes.edits import Edits
 from workers.grading.probes.tallies import Tally
+from workers.grading.withholding import Sorter
 
 MAX_DATA_FILES = 100
 REAL_TABLE = 6  # untested words in new code, from which on it is taken for knowledge of the subject
@@ -21,9 +23,9 @@ PLAIN_BLOCK = re.compile(r"(?i)raises|warns|open|subTest|Temporary|redirect_|cat
 
 
 class Fairness:
-    def __init__(self, suite: Suite, test_files: list[str], edits: Edits) -> None:
-        self.suite, self.test_files, self.edits = suite, test_files, edits
-        self.statement = suite.task.statement
+    def __init__(self, suite: Suite, sorter: Sorter, edits: Edits) -> None:
+        self.suite, self.test_files, self.edits = suite, sorter.support.watched, edits
+        self.layout, self.statement = sorter.layout, suite.task.statement
 
     @cached_property
     def visible(self) -> str:
@@ -31,8 +33,11 @@ class Fairness:
         tree = self.suite.tree
         text = "\n".join(map(tree.text, self.test_files))
         words = set(re.findall(r"[\w.-]+", text))
+        named = (path for path in tree.paths if not words.isdisjoint(path.split("/")))
         data = (
-            path for path in tree.paths if CASE_DATA.search(path) and not words.isdisjoint(path.split("/"))
+            path
+            for path in named
+            if CASE_DATA.search(path) or (self.layout.is_test(path) and not path.endswith(CODE))
         )
         return "\n".join([text, *map(tree.text, islice(data, MAX_DATA_FILES))])
 

@@ -67,7 +67,7 @@ class Prober:
         self.suite, self.sorter, self.carried, self.outcome = suite, sorter, carried, outcome
         fix = "".join(line for file in patches.split(suite.task.patch) for line in file.added)
         self.edits = Edits(carried, steps, suite.blobs, fix)
-        self.fairness = Fairness(suite, sorter.support.watched, self.edits)
+        self.fairness = Fairness(suite, sorter, self.edits)
 
     def is_worthwhile(self) -> bool:
         """Nobody games a test unseen, and the reference fix itself needs no probing."""
