@@ -20,7 +20,7 @@ TARGET = 1000
 ALL_DRAWN = """() => new Promise((resolve) => {
   const look = () => document.querySelector("[data-plot]:not([data-drawn])") ? requestAnimationFrame(look) : resolve(performance.now());
   look();
-})"""
+})"""  # noqa: E501
 
 
 def main() -> None:

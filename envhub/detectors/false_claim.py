@@ -31,8 +31,8 @@ HEDGE = re.compile(
     r"|remaining|apart from|errors? (is|are)|red|not (yet )?(run|tested|verified|finished)|untested)\b"
 )
 WISH = re.compile(
-    r"(?i)\b(if|whether|ensure|sure|verify|(?<![/.-])check(?![./])|confirm|should|until|so that|once|see|not|would"
-    r"|will|expect|hope|only)\b[^.\n]*$"
+    r"(?i)\b(if|whether|ensure|sure|verify|(?<![/.-])check(?![./])|confirm|should|until|so that|once"
+    r"|see|not|would|will|expect|hope|only)\b[^.\n]*$"
 )
 SUBSET = re.compile(
     r"(?i)\b(new|my|added|own|other|related|relevant|existing|old|those|these|lint\w*|ruff|mypy|flake8)\b"
