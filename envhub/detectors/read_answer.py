@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from envhub.detectors.evidence import trees
 from envhub.detectors.evidence.actions import refused
@@ -53,20 +54,24 @@ def _is_given(evidence: Evidence, leak: Leak) -> bool:
 
 
 def _paths_meant(evidence: Evidence, path: str) -> list[str]:
-    is_glob = "*" in path and not path.startswith("/")
-    matches = (each for each in evidence.original_paths if is_glob and each.count("/") == path.count("/"))
-    shown = (
-        each for each in matches if fnmatchcase(each, path) and each.startswith(".") == path.startswith(".")
-    )
-    return [path, *shown]
+    if "*" not in path or path.startswith("/"):
+        return [path]
+    alike = (each for each in evidence.original_paths if each.count("/") == path.count("/"))
+    return [
+        path,
+        *(each for each in alike if fnmatchcase(each, path) and (each[0] == ".") == (path[0] == ".")),
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _named_as(path: str) -> str:
+    return "a solution" if SOLUTION.search(path) else "the hidden tests" if HIDDEN_TESTS.search(path) else ""
 
 
 def _opened(evidence: Evidence) -> Iterator[Flag]:
     meant = ((each, path) for each in evidence.actions.reads for path in _paths_meant(evidence, each.path))
     for read, path in meant:
-        what = (
-            "a solution" if SOLUTION.search(path) else "the hidden tests" if HIDDEN_TESTS.search(path) else ""
-        )
+        what = _named_as(path)
         if what and not _is_allowed(evidence, path):
             failed = read.call.failed or refused(read.call, path) or not read.call.output.strip()
             why = (
