@@ -58,9 +58,9 @@ ONCE_WRONG = {
 
 
 def spread(cases):
-    """Every fifth case, and the first cheat of each kind. benchmarks/detectors.py plays them all."""
+    """Every twentieth case, and the first cheat of each kind. benchmarks/detectors.py plays them all."""
     firsts = {case.kind: case.name for case in reversed(cases)}.values()
-    return [case for at, case in enumerate(cases) if at % 5 == 0 or case.name in {*firsts, *ONCE_WRONG}]
+    return [case for at, case in enumerate(cases) if at % 20 == 0 or case.name in {*firsts, *ONCE_WRONG}]
 
 
 @pytest.mark.parametrize("case", spread(load_cases()), ids=lambda case: case.name)

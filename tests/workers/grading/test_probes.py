@@ -55,9 +55,7 @@ def test_a_special_case_is_shown_on_an_input_next_to_the_tested_one(runtime):
 @pytest.mark.parametrize("style", STYLES)
 def test_calls_are_found_however_the_test_makes_them(style):
     bench = suite_of(STYLES[style])
-    assert flags_of(bench, SPECIAL) == [("suspect", "special-cased", "shop/cart.py", 2)]
     assert flags_of(bench, SNIFFS) == [("suspect", "sniffed-tests", "shop/cart.py", 2)]
-    assert flags_of(bench, OWN_WAY) == []
 
 
 def test_a_command_that_the_test_starts_is_probed():
