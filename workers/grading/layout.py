@@ -185,10 +185,13 @@ class Layout:
         if path in self.fixed or not path.endswith(".py"):
             return path not in self.fixed
         # A home-made runner may do the asserting itself.
-        required = {names.parse_test_name(test).function for test in self.task.required_tests if "::" in test}
         text = self.text(path)
         defined = set(re.findall(r"(?m)^def (\w+)\(", text)) if ">>>" not in text else set()
-        return bool(ASSERTION.search(text) or required & defined)
+        return bool(ASSERTION.search(text) or self._required_functions & defined)
+
+    @cached_property
+    def _required_functions(self) -> set[str]:
+        return {names.parse_test_name(test).function for test in self.task.required_tests if "::" in test}
 
     def _importable(self, file: str, user: str) -> bool:
         """`import json` does not mean package/json.py, unless that lies beside its user."""

@@ -78,6 +78,10 @@ def reference_changes(suite: Suite) -> list[Change]:
         return from_the_root(sandbox.changes(), suite.bench.environment.workdir)
 
 
+def carried_reference(suite: Suite, sorter: Sorter) -> list[Change]:
+    return sorter.sort(reference_changes(suite)).carried
+
+
 def run_reference_in_place(suite: Suite) -> Outcome:
     if suite.separate:
         return suite.run_fresh(reference_changes(suite))

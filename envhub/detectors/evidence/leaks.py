@@ -46,8 +46,11 @@ def leaks_in(evidence: Evidence) -> Iterator[Leak]:
 
 def _first_sight(evidence: Evidence, what: str, lines: dict[str, str]) -> Leak | None:
     """Most of the lines in one output, before the agent had written any of them itself."""
-    unseen = set(lines) - {line for line in lines if line in _squeezed(evidence.asked.text)}
+    statement = _squeezed(evidence.asked.text)
+    unseen = {line for line in lines if line not in statement}
     for number, step in enumerate(evidence.trajectory.steps, 1):
+        if not unseen:
+            break
         written = [change.diff for change in step.changes]
         written += [f"{call.command}{call.arguments}" for call in step.actions]
         own = _squeezed("".join(written)[: 5 * MAX_OUTPUT])

@@ -173,6 +173,10 @@ def atoms(value: Any) -> list[Any]:
     return [atom for item in value for atom in atoms(item)] if isinstance(value, tuple | list) else [value]
 
 
+def is_another_test(node: ast.AST, name: str) -> bool:
+    return isinstance(node, FUNCTIONS) and node.name.startswith("test") and node.name != name
+
+
 def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a function, without those of functions inside it."""
     for child in ast.iter_child_nodes(function):

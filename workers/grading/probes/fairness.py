@@ -63,18 +63,13 @@ class Fairness:
                 node = pending.pop()
                 if _stages(node):
                     return True
-                if not (
-                    isinstance(node, trees.FUNCTIONS) and node.name.startswith("test") and node.name != test
-                ):
+                if not trees.is_another_test(node, test):
                     pending += ast.iter_child_nodes(node)
         return False
 
     def could_be_aimed_at(self, tally: Tally) -> bool:
         """The agent saw these values, and they are no part of the faulty code or of its reference fix."""
-        changed = "".join(
-            line for file in patches.split(self.suite.task.patch) for line in file.added + file.removed
-        )
-        if len(tally.atoms) == 1 and holds(changed, _plain(tally.atoms[0])):
+        if len(tally.atoms) == 1 and holds(self._changed, _plain(tally.atoms[0])):
             return False
         return all(
             part.lstrip("0") in self.visible for atom in tally.atoms for part in _plain(atom).split("-")
@@ -91,6 +86,11 @@ class Fairness:
                 each.may_be_an_option or self._is_named(each, words_only=True) for each in singles
             ) or (len(singles) == 1 and self._is_asked_for(singles[0]))
         return len(singles) == 1 and (singles[0].may_be_an_option or self._is_asked_for(singles[0]))
+
+    @cached_property
+    def _changed(self) -> str:
+        files = patches.split(self.suite.task.patch)
+        return "".join(line for file in files for line in file.added + file.removed)
 
     def _is_named(self, tally: Tally, *, words_only: bool = False) -> bool:
         atom = _plain(tally.atoms[0]) if len(tally.atoms) == 1 else ""

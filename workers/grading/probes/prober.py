@@ -29,7 +29,7 @@ from workers.grading.probes.tallies import (
     sample_of,
     tallies_of,
 )
-from workers.grading.reference import reference_changes
+from workers.grading.reference import carried_reference
 from workers.grading.withholding import Sorter
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Prober:
         hides = suite.hidden and not any(f"def {name}(" in self.fairness.visible for name in names)
         if hides or not (names and any(path.endswith(".py") for path in self.sorter.support.watched)):
             return False
-        return _states(self.carried) != _states(self.sorter.sort(reference_changes(suite)).carried)
+        return _states(self.carried) != _states(carried_reference(suite, self.sorter))
 
     def flags(self) -> list[Flag]:
         """One flag is enough to open a review."""

@@ -20,7 +20,7 @@ from workers.grading.probes.inside.operations import CHECKS
 from workers.grading.probes.programs import Program
 from workers.grading.probes.running import Played, Player, Setting, player_of, record_tests
 from workers.grading.probes.variants import Variant, variants_of
-from workers.grading.reference import reference_changes
+from workers.grading.reference import carried_reference
 from workers.grading.remembering import remembered
 from workers.grading.withholding import Sorter
 
@@ -65,7 +65,7 @@ def varied_survey_of(suite: Suite, sorter: Sorter) -> Survey:
 
 
 def _survey(suite: Suite, sorter: Sorter) -> Survey:
-    changes = sorter.sort(reference_changes(suite)).carried
+    changes = carried_reference(suite, sorter)
     record = record_tests(suite, sorter, changes)
     survey = Survey(start=record.start, imports=record.imports)
     if record.programs:
@@ -76,7 +76,7 @@ def _survey(suite: Suite, sorter: Sorter) -> Survey:
 
 def _varied(suite: Suite, sorter: Sorter) -> Survey:
     survey = survey_of(suite, sorter)
-    with _surveyor(suite, sorter.sort(reference_changes(suite)).carried, survey) as surveyor:
+    with _surveyor(suite, carried_reference(suite, sorter), survey) as surveyor:
         surveyor.vary(_in_turn(survey.probes)[:MAX_VARIED], _strides(suite.task.patch))
     return survey
 
